@@ -1,0 +1,215 @@
+//! The types of values.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dnnc_tensor::{DType, element_count};
+
+use crate::{Attribute, Attributes, Verdict};
+
+/// The type of a value. It displays in MLIR's syntax.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// A loop counter or an offset, as wide as the target's addresses.
+    Index,
+    /// One element.
+    Scalar(DType),
+    /// A number of lanes of one element type.
+    Vector(DType, usize),
+    /// An immutable array.
+    Tensor(TensorType),
+    /// Flat, mutable memory, written `memref<NxT>`.
+    Buffer(BufferType),
+    /// The type of a function.
+    Function(Arc<FunctionType>),
+    /// A type of some dialect's own: `!dialect.name<key = value, …>`.
+    Dialect(Arc<str>, Attributes),
+}
+
+impl Type {
+    /// The type of the elements, where `index` counts as `i64`.
+    pub fn dtype(&self) -> Option<DType> {
+        match self {
+            Self::Index => Some(DType::I64),
+            Self::Scalar(dtype) | Self::Vector(dtype, _) => Some(*dtype),
+            Self::Tensor(tensor) => Some(tensor.dtype),
+            Self::Buffer(buffer) => Some(buffer.dtype),
+            Self::Function(_) | Self::Dialect(..) => None,
+        }
+    }
+
+    /// The number of lanes, if this is a vector.
+    pub fn lanes(&self) -> Option<usize> {
+        if let Self::Vector(_, lanes) = self { Some(*lanes) } else { None }
+    }
+
+    /// A vector with `lanes` lanes, or a scalar if there are none.
+    pub fn scalar_or_vector(dtype: DType, lanes: Option<usize>) -> Self {
+        lanes.map_or(Self::Scalar(dtype), |lanes| Self::Vector(dtype, lanes))
+    }
+
+    /// This type as a tensor, or a complaint that it is none.
+    pub fn tensor(&self) -> Verdict<&TensorType> {
+        if let Self::Tensor(tensor) = self {
+            Ok(tensor)
+        } else {
+            Err(format!("expected a tensor, but found {self}"))
+        }
+    }
+
+    /// This type as a buffer, or a complaint that it is none.
+    pub fn buffer(&self) -> Verdict<BufferType> {
+        if let Self::Buffer(buffer) = self {
+            Ok(*buffer)
+        } else {
+            Err(format!("expected a memref, but found {self}"))
+        }
+    }
+}
+
+/// A static shape, an element type, and optionally an encoding that says how the elements are stored.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TensorType {
+    dtype: DType,
+    shape: Arc<[usize]>,
+    encoding: Option<Attribute>,
+}
+
+impl TensorType {
+    /// A row-major tensor type. Fails if it would have too many elements.
+    pub fn new(dtype: DType, shape: &[usize]) -> Verdict<Self> {
+        element_count(shape).map_err(|error| error.to_string())?;
+        Ok(Self { dtype, shape: shape.into(), encoding: None })
+    }
+
+    /// The type of a tensor's value.
+    pub fn of(tensor: &dnnc_tensor::Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape().into(), encoding: None }
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size along each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    /// How the elements are stored, if not in row-major order.
+    pub fn encoding(&self) -> Option<&Attribute> {
+        self.encoding.as_ref()
+    }
+
+    /// This type with another encoding.
+    pub fn with_encoding(&self, encoding: Option<Attribute>) -> Self {
+        Self { dtype: self.dtype, shape: self.shape.clone(), encoding }
+    }
+
+    /// This type with another element type.
+    pub fn with_dtype(&self, dtype: DType) -> Self {
+        Self { dtype, ..self.clone() }
+    }
+}
+
+/// A number of elements in flat memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BufferType {
+    /// The type of the elements.
+    pub dtype: DType,
+    /// How many there are.
+    pub len: usize,
+}
+
+impl BufferType {
+    /// The size in bytes.
+    pub fn bytes(self) -> usize {
+        self.len * self.dtype.size()
+    }
+}
+
+/// What a function takes and returns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FunctionType {
+    /// The types of the arguments.
+    pub inputs: Vec<Type>,
+    /// The types of the results.
+    pub results: Vec<Type>,
+}
+
+impl From<TensorType> for Type {
+    fn from(tensor: TensorType) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+impl From<BufferType> for Type {
+    fn from(buffer: BufferType) -> Self {
+        Self::Buffer(buffer)
+    }
+}
+
+/// An element type as MLIR spells it.
+pub(crate) fn spelling(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "i1",
+        DType::U8 => "ui8",
+        DType::U16 => "ui16",
+        DType::U32 => "ui32",
+        DType::U64 => "ui64",
+        other => other.name(),
+    }
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("tensor<")?;
+        self.shape.iter().try_for_each(|size| write!(f, "{size}x"))?;
+        f.write_str(spelling(self.dtype))?;
+        self.encoding.iter().try_for_each(|encoding| write!(f, ", {encoding}"))?;
+        f.write_str(">")
+    }
+}
+
+impl fmt::Display for FunctionType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |types: &[Type]| types.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
+        match &self.results[..] {
+            [result] if !matches!(result, Type::Function(_)) => {
+                write!(f, "({}) -> {result}", list(&self.inputs))
+            }
+            results => write!(f, "({}) -> ({})", list(&self.inputs), list(results)),
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index => f.write_str("index"),
+            Self::Scalar(dtype) => f.write_str(spelling(*dtype)),
+            Self::Vector(dtype, lanes) => write!(f, "vector<{lanes}x{}>", spelling(*dtype)),
+            Self::Tensor(tensor) => tensor.fmt(f),
+            Self::Buffer(buffer) => write!(f, "memref<{}x{}>", buffer.len, spelling(buffer.dtype)),
+            Self::Function(function) => function.fmt(f),
+            Self::Dialect(name, parameters) if parameters.is_empty() => write!(f, "!{name}"),
+            Self::Dialect(name, parameters) => write!(f, "!{name}<{parameters}>"),
+        }
+    }
+}
