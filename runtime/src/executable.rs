@@ -1,0 +1,64 @@
+//! The interface through which a compiled model is run, whatever its target.
+
+use std::error::Error;
+use std::time::Duration;
+
+use dnnc_tensor::{Tensor, TensorError};
+
+use crate::{InputError, Signature, TensorSpec, quoted};
+
+/// Called after each kernel with its index and the time that it took.
+pub type Observer<'a> = &'a mut dyn FnMut(usize, Duration);
+
+/// A model that is ready to run. Several threads may run one at the same time.
+pub trait Executable: Send + Sync {
+    /// The inputs and outputs.
+    fn signature(&self) -> &Signature;
+
+    /// Runs once. Inputs and outputs are in the signature's order.
+    ///
+    /// The caller provides the outputs (see [`Signature::allocate_outputs`]) and may reuse them. One whose
+    /// data another tensor shares is replaced, not overwritten. After an error their values are unspecified.
+    fn run(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<(), RunError> {
+        self.run_observed(inputs, outputs, &mut |_, _| {})
+    }
+
+    /// Runs once, as [`Self::run`] does, and calls `observer` after each kernel.
+    ///
+    /// An implementation starts with [`Signature::prepare`].
+    fn run_observed(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        observer: Observer<'_>,
+    ) -> Result<(), RunError>;
+}
+
+/// Why a run did not finish.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum RunError {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error("the model has {expected} outputs, but the caller provided {found}")]
+    OutputCount { expected: usize, found: usize },
+    #[error("output '{}' is {expected}, but the caller provided {found}", .expected.name)]
+    WrongOutput { expected: Box<TensorSpec>, found: Box<TensorSpec> },
+    /// A kernel met data that it cannot compute with, such as an index out of range.
+    #[error("{}: {message}", place(.kernel, .nodes))]
+    Fault { kernel: String, nodes: Vec<String>, message: String },
+    #[error(transparent)]
+    Tensor(#[from] TensorError),
+    /// A failure that belongs to one target, such as a lost device.
+    #[error(transparent)]
+    Target(Box<dyn Error + Send + Sync>),
+}
+
+fn place(kernel: &str, nodes: &[String]) -> String {
+    match nodes.len() {
+        0 => format!("kernel '{kernel}'"),
+        1 => format!("node {}", quoted(nodes)),
+        _ => format!("nodes {}", quoted(nodes)),
+    }
+}

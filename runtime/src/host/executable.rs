@@ -1,0 +1,208 @@
+//! Runs a loaded program's kernels on a thread pool.
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+use std::{fmt, mem};
+
+use dnnc_tensor::Tensor;
+
+use super::loader::Image;
+use super::workspace::Workspace;
+use super::{Kernel, KernelError, LoadError, Phase, Program, cpu};
+use crate::{Executable, Observer, RunError, Signature, ThreadPool};
+
+/// The signature that [`Phase`] documents, with addresses as integers so that threads can share them.
+type Entry = unsafe extern "C" fn(arguments: *const usize, task: i64, scratch: usize) -> i32;
+
+#[derive(Clone, Copy)]
+struct LinkedPhase {
+    entry: Entry,
+    tasks: u32,
+}
+
+/// A [`Program`] that is ready to run on this CPU.
+///
+/// A warm run allocates nothing. Runs from several threads at once each get an arena, which is kept for
+/// later runs.
+pub struct HostExecutable {
+    program: Program,
+    /// The phases of each kernel.
+    phases: Vec<Vec<LinkedPhase>>,
+    /// Owns the code that `phases` points into.
+    _images: Vec<Image>,
+    pool: Arc<ThreadPool>,
+    idle_workspaces: Mutex<Vec<Workspace>>,
+    poison: bool,
+}
+
+impl HostExecutable {
+    /// Checks a program against itself and this CPU, and links its code.
+    ///
+    /// # Safety
+    ///
+    /// The objects are native code, which no check here can confine. Their functions must keep to what
+    /// [`Program`] and [`Phase`] document, touch no memory but their arguments and scratch, and not race with
+    /// the other tasks of their phase. Programs from dnnc's backend do.
+    pub unsafe fn load(program: Program, pool: Arc<ThreadPool>) -> Result<Self, LoadError> {
+        let images = (program.objects.iter().enumerate())
+            .map(|(index, object)| Image::load(object).map_err(|cause| LoadError::Object { index, cause }))
+            .collect::<Result<Vec<_>, _>>()?;
+        cpu::require(&program.cpu_features)?;
+
+        let mut functions = Functions::new();
+        for (name, address) in images.iter().flat_map(Image::functions) {
+            functions.entry(name).or_default().push(address);
+        }
+        let mut phases = Vec::new();
+        for kernel in &program.kernels {
+            program.check_arguments(kernel)?;
+            let linked = kernel.phases.iter().map(|phase| link(phase, &functions));
+            phases.push(linked.collect::<Result<_, _>>().map_err(|cause| kernel.error(cause))?);
+        }
+
+        let idle_workspaces = Mutex::new(vec![Workspace::new(&program, pool.threads())?]);
+        Ok(Self { program, phases, _images: images, pool, idle_workspaces, poison: false })
+    }
+
+    /// Sets whether each run first fills the arena, the scratch memory and the outputs with NaN bytes, so
+    /// that a test notices a kernel that reads or leaves what it has not written.
+    #[must_use]
+    pub fn with_poison(mut self, poison: bool) -> Self {
+        self.poison = poison;
+        self
+    }
+
+    /// The program that was loaded.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    fn idle_workspaces(&self) -> MutexGuard<'_, Vec<Workspace>> {
+        self.idle_workspaces.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn execute(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        observer: Option<Observer<'_>>,
+    ) -> Result<(), RunError> {
+        self.program.signature.prepare(inputs, outputs)?;
+        let idle = self.idle_workspaces().pop();
+        let mut workspace = idle.map_or_else(|| Workspace::new(&self.program, self.pool.threads()), Ok)?;
+        if self.poison {
+            workspace.poison(outputs);
+        }
+        workspace.bind(inputs, outputs);
+        // SAFETY: the tensors just bound stay borrowed until this function returns.
+        let result = unsafe { self.run_kernels(&workspace, observer) };
+        self.idle_workspaces().push(workspace);
+        result
+    }
+
+    /// # Safety
+    ///
+    /// The workspace must be this run's alone, and the tensors bound to it must be alive.
+    unsafe fn run_kernels(
+        &self,
+        workspace: &Workspace,
+        mut observer: Option<Observer<'_>>,
+    ) -> Result<(), RunError> {
+        let mut job = self.pool.job();
+        let mut addresses = workspace.argument_addresses();
+        let fault = &FirstFault::new();
+        for (index, (kernel, phases)) in self.program.kernels.iter().zip(&self.phases).enumerate() {
+            let arguments;
+            (arguments, addresses) = addresses.split_at(kernel.arguments.len());
+            let timed = observer.as_mut().map(|observer| (observer, Instant::now()));
+            for &LinkedPhase { entry, tasks } in phases {
+                job.phase(tasks, move |worker, task| {
+                    let scratch = workspace.scratch_address(worker);
+                    // SAFETY: the caller of `load` vouched for the code. Its arguments were checked to lie
+                    // within live memory, and the pool gives no two threads the same `worker` at once.
+                    let status = unsafe { entry(arguments.as_ptr(), task.into(), scratch) };
+                    if status != 0 {
+                        fault.record(task, status);
+                    }
+                });
+                if let Some(status) = fault.status() {
+                    return Err(self.fault(kernel, status));
+                }
+            }
+            if let Some((observer, start)) = timed {
+                observer(index, start.elapsed());
+            }
+        }
+        Ok(())
+    }
+
+    fn fault(&self, kernel: &Kernel, status: u32) -> RunError {
+        let message = match self.program.messages.get(status as usize - 1) {
+            Some(message) => message.clone(),
+            None => format!("the kernel failed with status {}, which has no message", status.cast_signed()),
+        };
+        RunError::Fault { kernel: kernel.name.clone(), nodes: kernel.nodes.clone(), message }
+    }
+}
+
+impl Executable for HostExecutable {
+    fn signature(&self) -> &Signature {
+        &self.program.signature
+    }
+
+    fn run(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<(), RunError> {
+        self.execute(inputs, outputs, None)
+    }
+
+    fn run_observed(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        observer: Observer<'_>,
+    ) -> Result<(), RunError> {
+        self.execute(inputs, outputs, Some(observer))
+    }
+}
+
+impl fmt::Debug for HostExecutable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostExecutable").field("signature", self.signature()).finish_non_exhaustive()
+    }
+}
+
+/// The definitions of each global function. Objects may repeat a name that no phase uses.
+type Functions<'a> = HashMap<&'a str, Vec<*const u8>>;
+
+fn link(phase: &Phase, functions: &Functions<'_>) -> Result<LinkedPhase, KernelError> {
+    let tasks = phase.tasks.try_into().map_err(|_| KernelError::TooManyTasks(phase.tasks))?;
+    let address = match functions.get(phase.symbol.as_str()).map(Vec::as_slice) {
+        Some(&[address]) => address,
+        Some(_) => return Err(KernelError::AmbiguousSymbol(phase.symbol.clone())),
+        None => return Err(KernelError::UndefinedSymbol(phase.symbol.clone())),
+    };
+    // SAFETY: the address is that of a function in executable memory, and calling it is unsafe in itself.
+    Ok(LinkedPhase { entry: unsafe { mem::transmute::<*const u8, Entry>(address) }, tasks })
+}
+
+/// The status of the lowest task that has failed, kept below the task's index in one word.
+struct FirstFault(AtomicU64);
+
+impl FirstFault {
+    const NONE: u64 = u64::MAX;
+
+    fn new() -> Self {
+        Self(Self::NONE.into())
+    }
+
+    fn record(&self, task: u32, status: i32) {
+        self.0.fetch_min(u64::from(task) << 32 | u64::from(status.cast_unsigned()), Relaxed);
+    }
+
+    fn status(&self) -> Option<u32> {
+        Some(self.0.load(Relaxed)).filter(|&word| word != Self::NONE).map(|word| word as u32)
+    }
+}

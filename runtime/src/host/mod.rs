@@ -1,0 +1,31 @@
+//! Machine code for this CPU: the [`Program`] that a backend produces, and the [`HostExecutable`] that runs it.
+
+mod cpu;
+mod executable;
+mod loader;
+mod program;
+mod workspace;
+
+pub use cpu::has_cpu_feature;
+pub use executable::HostExecutable;
+pub use loader::ObjectError;
+pub use program::{Argument, Kernel, KernelError, Phase, Program, Space};
+
+use crate::quoted;
+
+/// Why a [`Program`] could not be loaded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum LoadError {
+    #[error("this CPU lacks {}, which the model was compiled for; compile it for this CPU", quoted(.0))]
+    MissingFeatures(Vec<String>),
+    #[error("the model was compiled for the CPU feature '{0}', which this runtime cannot detect")]
+    UnknownFeature(String),
+    #[error("cannot load object {index}: {cause}")]
+    Object { index: usize, cause: ObjectError },
+    #[error("kernel '{name}' is malformed: {cause}")]
+    Kernel { name: String, cause: KernelError },
+    #[error(transparent)]
+    Tensor(#[from] dnnc_tensor::TensorError),
+}

@@ -1,0 +1,81 @@
+//! The memory that one run works in. Runs that overlap in time have one each.
+
+use dnnc_tensor::{Storage, Tensor, TensorError};
+
+use super::{Argument, Program, Space};
+
+/// A NaN in every floating-point type, and -1 or the maximum in integers.
+const POISON: u8 = 0xff;
+
+pub(super) struct Workspace {
+    arena: Storage,
+    scratch: Vec<Storage>,
+    /// The address of each thread's scratch memory.
+    scratch_addresses: Vec<usize>,
+    /// The addresses of all kernels' arguments, one kernel after another.
+    addresses: Vec<usize>,
+    /// The arguments that lie in the caller's tensors, with their positions in `addresses`. The others never
+    /// move, so that a run leaves their entries clean in every core's cache.
+    per_run: Vec<(usize, Argument)>,
+}
+
+impl Workspace {
+    /// The program's arguments must have been checked.
+    pub(super) fn new(program: &Program, threads: usize) -> Result<Self, TensorError> {
+        let mut arena = Storage::zeroed(program.arena_bytes)?;
+        let mut scratch =
+            (0..threads).map(|_| Storage::zeroed(program.scratch_bytes)).collect::<Result<Vec<_>, _>>()?;
+        let scratch_addresses = scratch.iter_mut().map(|memory| writable(memory)).collect();
+        let (mut addresses, mut per_run) = (Vec::new(), Vec::new());
+        for &argument in program.kernels.iter().flat_map(|kernel| &kernel.arguments) {
+            let base = match argument.space {
+                Space::Arena => writable(&mut arena),
+                Space::Constant(index) => readable(program.constants[index].bytes()),
+                Space::Input(_) | Space::Output(_) => {
+                    per_run.push((addresses.len(), argument));
+                    0
+                }
+            };
+            addresses.push(base + argument.offset);
+        }
+        Ok(Self { arena, scratch, scratch_addresses, addresses, per_run })
+    }
+
+    /// Points the arguments at the caller's tensors, which `Signature::prepare` must have accepted.
+    pub(super) fn bind(&mut self, inputs: &[&Tensor], outputs: &mut [Tensor]) {
+        for &(position, argument) in &self.per_run {
+            let base = match argument.space {
+                Space::Input(index) => readable(inputs[index].bytes()),
+                Space::Output(index) => writable(output_bytes(&mut outputs[index])),
+                Space::Constant(_) | Space::Arena => unreachable!("these are bound once"),
+            };
+            self.addresses[position] = base + argument.offset;
+        }
+    }
+
+    pub(super) fn poison(&mut self, outputs: &mut [Tensor]) {
+        self.arena.fill(POISON);
+        self.scratch.iter_mut().for_each(|memory| memory.fill(POISON));
+        outputs.iter_mut().for_each(|output| output_bytes(output).fill(POISON));
+    }
+
+    pub(super) fn argument_addresses(&self) -> &[usize] {
+        &self.addresses
+    }
+
+    pub(super) fn scratch_address(&self, worker: usize) -> usize {
+        self.scratch_addresses[worker]
+    }
+}
+
+fn output_bytes(output: &mut Tensor) -> &mut [u8] {
+    output.bytes_mut().expect("shared outputs have been replaced")
+}
+
+fn readable(memory: &[u8]) -> usize {
+    memory.as_ptr().expose_provenance()
+}
+
+fn writable(memory: &mut [u8]) -> usize {
+    memory.as_mut_ptr().expose_provenance()
+}
