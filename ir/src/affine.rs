@@ -197,7 +197,7 @@ impl<T: Into<AffineExpr>> Sub<T> for AffineExpr {
     type Output = Self;
 
     fn sub(self, other: T) -> Self {
-        self + other.into().neg()
+        self.add(-other.into())
     }
 }
 

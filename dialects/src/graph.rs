@@ -1,0 +1,49 @@
+//! The `graph` dialect: what a network computes, in few ops on row-major tensors.
+//!
+//! Every op has one result. Sums of 16-bit floats are kept in `f32` and rounded once.
+
+mod constant;
+mod elementwise;
+mod indexing;
+mod linear;
+mod movement;
+mod reduction;
+pub mod shape;
+mod window;
+
+use dnnc_ir::Dialect;
+
+pub use self::constant::{Constant, Seeded, constant_value};
+pub use self::elementwise::{BatchNorm, Elementwise};
+pub use self::indexing::{ArgSort, Gather, Scatter, WrapIndex};
+pub use self::linear::{Conv, ConvTranspose, MatMul};
+pub use self::movement::{Broadcast, Concat, Pad, Reshape, Slice, Transpose};
+pub use self::reduction::{ArgReduce, Normalize, Pool, Reduce, Scan, Softmax};
+pub use self::window::WindowAxis;
+
+pub(crate) fn dialect() -> Dialect {
+    Dialect::new("graph", "What a network computes.")
+        .with::<Constant>()
+        .with::<Seeded>()
+        .with::<Conv>()
+        .with::<ConvTranspose>()
+        .with::<MatMul>()
+        .with::<Pool>()
+        .with::<Reduce>()
+        .with::<ArgReduce>()
+        .with::<Scan>()
+        .with::<Softmax>()
+        .with::<Normalize>()
+        .with::<BatchNorm>()
+        .with::<Reshape>()
+        .with::<Transpose>()
+        .with::<Broadcast>()
+        .with::<Slice>()
+        .with::<Pad>()
+        .with::<Concat>()
+        .with::<Gather>()
+        .with::<Scatter>()
+        .with::<WrapIndex>()
+        .with::<ArgSort>()
+        .with::<Elementwise>()
+}

@@ -1,0 +1,77 @@
+//! The geometry of a sliding window, which convolutions and pools share.
+
+use dnnc_ir::{AffineExpr, Verdict};
+
+use super::shape::check_len;
+
+/// How a window moves along one spatial axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowAxis {
+    /// The number of taps.
+    pub size: usize,
+    /// The distance between one window and the next.
+    pub stride: usize,
+    /// The distance between one tap and the next.
+    pub dilation: usize,
+    /// The padding before the first element.
+    pub low: usize,
+    /// The padding after the last element.
+    pub high: usize,
+}
+
+impl WindowAxis {
+    /// The axes of a window, from attributes in which an empty list means ones, or no padding.
+    pub(super) fn all(
+        sizes: &[usize],
+        strides: &[usize],
+        dilations: &[usize],
+        pads: &[usize],
+    ) -> Verdict<Vec<Self>> {
+        let rank = sizes.len();
+        for (name, list, len) in
+            [("strides", strides, rank), ("dilations", dilations, rank), ("pads", pads, 2 * rank)]
+        {
+            if !list.is_empty() {
+                check_len(name, list, len)?;
+            }
+        }
+        if [sizes, strides, dilations]
+            .iter()
+            .any(|list| list.iter().any(|entry| !(1..=1 << 24).contains(entry)))
+        {
+            return Err("needs window sizes, strides and dilations from 1 to 2^24".into());
+        }
+        let axis = |axis: usize| Self {
+            size: sizes[axis],
+            stride: strides.get(axis).copied().unwrap_or(1),
+            dilation: dilations.get(axis).copied().unwrap_or(1),
+            low: pads.get(axis).copied().unwrap_or(0),
+            high: pads.get(rank + axis).copied().unwrap_or(0),
+        };
+        Ok((0..rank).map(axis).collect())
+    }
+
+    /// The number of elements from the first tap to the last.
+    pub fn span(self) -> usize {
+        (self.size - 1) * self.dilation + 1
+    }
+
+    /// The input position of a tap of the window at `output`. It may lie in the padding.
+    pub fn position(self, output: AffineExpr, tap: AffineExpr) -> AffineExpr {
+        output * self.stride as i64 + tap * self.dilation as i64 - self.low as i64
+    }
+
+    /// The number of whole windows along each axis of `input`.
+    pub(super) fn counts(axes: &[Self], input: &[usize]) -> Verdict<Vec<usize>> {
+        let count =
+            |(axis, &size): (&Self, &usize)| match (axis.low + size + axis.high).checked_sub(axis.span()) {
+                Some(slack) => Ok(slack / axis.stride + 1),
+                None => Err(format!(
+                    "has a window of {} on a padded axis of only {}",
+                    axis.span(),
+                    axis.low + size + axis.high
+                )),
+            };
+        axes.iter().zip(input).map(count).collect()
+    }
+}

@@ -1,0 +1,192 @@
+//! The structured op, and the ops that only its body may hold.
+
+use dnnc_ir::func::expect_types;
+use dnnc_ir::{AffineMap, DType, Interval, Op, OpRef, Results, Scalar, TensorType, Type, Verdict};
+use dnnc_ir::{define_op, operands};
+
+use super::{Schedule, Yield};
+use crate::graph::shape::{all_tensors, check_len};
+use crate::scalar::Combiner;
+
+define_op! {
+    /// Evaluates a scalar body at every point of an iteration space, and reduces and stores what it yields.
+    ///
+    /// The iterators are the parallel ones and then the reduced ones. The body gets one element of
+    /// each operand, and yields one element for each write.
+    pub struct Generic = "tensor.generic" {
+        /// The extent of each parallel iterator.
+        parallel: Vec<usize>,
+        /// The extent of each reduced iterator.
+        reduced: Vec<usize> = Vec::new(),
+        /// How the values along the reduced iterators are joined. A reduction has one write.
+        combiner: Option<Combiner> = None,
+        /// For each operand, the element that a point reads. An operand may be given more than once.
+        reads: Vec<AffineMap>,
+        /// Where the yielded values go, from the parallel iterators; by default, one value to their own index.
+        ///
+        /// Together they write each element of the result once. Writes outside the result are dropped.
+        writes: Vec<AffineMap> = Vec::new(),
+        /// Lets reads fall outside their operands. A reduction leaves out such points; other ops read this value.
+        padding: Option<Scalar> = None,
+        /// Whether the result is computed once and stored, where it could be computed anew at each use.
+        stored: bool = false,
+        /// The loops that run it, with the element-wise ops around it.
+        schedule: Option<Schedule> = None,
+    }
+}
+
+impl Generic {
+    /// An op with no reduction, which writes each point's value to the point's own index.
+    pub fn map(shape: &[usize], reads: Vec<AffineMap>) -> Self {
+        Self {
+            parallel: shape.to_vec(),
+            reduced: Vec::new(),
+            combiner: None,
+            reads,
+            writes: Vec::new(),
+            padding: None,
+            stored: false,
+            schedule: None,
+        }
+    }
+
+    /// An op that combines the values along `reduced` for each index of `shape`.
+    pub fn reduce(combiner: Combiner, shape: &[usize], reduced: &[usize], reads: Vec<AffineMap>) -> Self {
+        Self { reduced: reduced.to_vec(), combiner: Some(combiner), ..Self::map(shape, reads) }
+    }
+
+    /// The extent of every iterator.
+    pub fn extents(&self) -> Vec<usize> {
+        [&self.parallel[..], &self.reduced].concat()
+    }
+
+    /// The write maps, with the default spelt out.
+    pub fn write_maps(&self) -> Vec<AffineMap> {
+        if self.writes.is_empty() {
+            vec![AffineMap::identity(self.parallel.len())]
+        } else {
+            self.writes.clone()
+        }
+    }
+
+    fn check_read(&self, map: &AffineMap, operand: &TensorType) -> Verdict {
+        let extents = self.extents();
+        check_map(map, extents.len(), operand)?;
+        if self.padding.is_some() || extents.contains(&0) {
+            return Ok(());
+        }
+        let ranges: Vec<Interval> = extents.into_iter().map(Interval::below).collect();
+        match map.results.iter().zip(operand.shape()).find(|(index, size)| !index.range(&ranges).fits(**size))
+        {
+            Some((index, size)) => {
+                Err(format!("reads {index} on an axis of size {size} in {operand}, with no padding"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_map(map: &AffineMap, iterators: usize, tensor: &TensorType) -> Verdict {
+    if (map.dims, map.results.len()) != (iterators, tensor.rank()) {
+        return Err(format!(
+            "needs a map from {iterators} iterators to an index of {tensor}, but found {map}"
+        ));
+    }
+    Ok(())
+}
+
+impl Op for Generic {
+    fn infer(&self, types: &[Type]) -> Verdict<Results> {
+        let operands = all_tensors(types)?;
+        check_len("reads", &self.reads, operands.len())?;
+        TensorType::new(DType::Bool, &self.parallel).and(TensorType::new(DType::Bool, &self.reduced))?;
+        self.reads.iter().zip(operands).try_for_each(|(map, operand)| self.check_read(map, operand))?;
+        match self.combiner {
+            None if !self.reduced.is_empty() => {
+                return Err("has reduced iterators, so it needs a combiner".into());
+            }
+            Some(_) if self.writes.len() > 1 => {
+                return Err("is a reduction, so it may have only one write".into());
+            }
+            _ => {}
+        }
+        self.schedule.iter().try_for_each(|schedule| schedule.check(self.parallel.len(), &self.extents()))?;
+        Ok(Results::Declared)
+    }
+
+    fn verify(&self, op: OpRef<'_>) -> Verdict {
+        let module = op.module();
+        let results = module.types(op.results());
+        let [result] = all_tensors(&results)?[..] else {
+            return Err(format!("must have one result, but has {}", results.len()));
+        };
+        if self.writes.is_empty() && result.shape() != self.parallel {
+            return Err(format!("has the parallel extents {:?}, but the result {result}", self.parallel));
+        }
+        self.writes.iter().try_for_each(|map| check_map(map, self.parallel.len(), result))?;
+        self.combiner.iter().try_for_each(|combiner| combiner.check(result.dtype()))?;
+        let foreign = |inner: &OpRef<'_>| {
+            let allowed =
+                inner.operator().dialect() == "scalar" || inner.is::<Index>() || inner.is::<Extract>();
+            let scalar = |&value| matches!(module.ty(value), Type::Scalar(_));
+            !(inner.is::<Yield>() || allowed && inner.results().iter().all(scalar))
+        };
+        if let Some(inner) = module.ops(op.body()).find(foreign) {
+            return Err(format!("may hold only arithmetic on scalars, but holds '{}'", inner.name()));
+        }
+        let elements: Vec<Type> =
+            op.operands().iter().map(|&x| Type::Scalar(module.tensor_type(x).dtype())).collect();
+        expect_types("region arguments", &module.types(module.arguments(op.body())), &elements)?;
+        let written = vec![Type::Scalar(result.dtype()); self.writes.len().max(1)];
+        expect_types("yielded values", &module.types(module.yielded(op.body())), &written)
+    }
+
+    fn regions(&self) -> usize {
+        1
+    }
+}
+
+fn enclosing(op: OpRef<'_>) -> Verdict<&Generic> {
+    op.parent().and_then(OpRef::get).ok_or_else(|| "must be in a 'tensor.generic'".into())
+}
+
+define_op! {
+    /// The value of an iterator of the structured op around it, as an `i64`.
+    pub struct Index = "tensor.index" {
+        /// The iterator's number.
+        dim: usize,
+    }
+}
+
+impl Op for Index {
+    fn infer(&self, types: &[Type]) -> Verdict<Results> {
+        operands(types).map(|[]| Type::Scalar(DType::I64).into())
+    }
+
+    fn verify(&self, op: OpRef<'_>) -> Verdict {
+        let count = enclosing(op)?.extents().len();
+        if self.dim < count {
+            Ok(())
+        } else {
+            Err(format!("names iterator {}, but there are {count}", self.dim))
+        }
+    }
+}
+
+define_op! {
+    /// Reads a tensor at computed `i64` indices. One out of range stops the run with an error.
+    pub struct Extract = "tensor.extract";
+}
+
+impl Op for Extract {
+    fn infer(&self, types: &[Type]) -> Verdict<Results> {
+        let (tensor, indices) = types.split_first().ok_or("needs a tensor to read")?;
+        let tensor = all_tensors(std::slice::from_ref(tensor))?[0];
+        expect_types("indices", indices, &vec![Type::Scalar(DType::I64); tensor.rank()])?;
+        Ok(Type::Scalar(tensor.dtype()).into())
+    }
+
+    fn verify(&self, op: OpRef<'_>) -> Verdict {
+        enclosing(op).map(drop)
+    }
+}

@@ -1,0 +1,188 @@
+//! Schedules: the loops that run a structured op, as data that prints and parses.
+//!
+//! ```text
+//! parallel d1/16, parallel d2*d3/48, for d2*d3/6, for d4, unroll d2*d3, vector d1/8
+//! ```
+//!
+//! The loops are listed outermost first. Each walks, in steps, over what the loops before it have left
+//! of its axis: `parallel d1/16` cuts `d1` into pieces of 16, and `vector d1/8` covers such a piece with
+//! two vectors. `d2*d3` is one axis fused from two iterators. A step that does not divide leaves a
+//! shorter last piece, which gets code of its own.
+
+use std::fmt;
+use std::str::FromStr;
+
+use dnnc_ir::{Attribute, AttributeValue, Verdict, define_enum};
+
+/// The most lanes that a vector loop may have.
+const MAX_LANES: usize = 64;
+/// The most copies of a body that unrolled and vector loops may make together.
+const MAX_COPIES: usize = 1024;
+
+/// The iterators that one loop walks, fused in row-major order.
+pub type Axis = Vec<usize>;
+
+define_enum! {
+    /// How the iterations of a [`Loop`] run.
+    pub enum LoopKind {
+        /// As parallel tasks that also run the kernel's other ops, on the same piece of their own shared axes.
+        Shared = "shared",
+        /// As parallel tasks.
+        Parallel = "parallel",
+        /// One after another.
+        Serial = "for",
+        /// As copies of the body. Those of parallel iterators, inside all reduction loops, are a register tile.
+        Unroll = "unroll",
+        /// As copies of the body, each with one step's worth of lanes.
+        Vector = "vector",
+    }
+}
+
+/// One loop of a [`Schedule`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Loop {
+    /// How its iterations run.
+    pub kind: LoopKind,
+    /// What it walks.
+    pub axis: Axis,
+    /// How much of the axis one iteration covers.
+    pub step: usize,
+}
+
+/// The loops that run a structured op, outermost first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    /// The loops. An iterator of extent 1 needs none.
+    pub loops: Vec<Loop>,
+}
+
+impl Schedule {
+    /// The distinct axes, in the order of their first loops.
+    pub fn axes(&self) -> Vec<&Axis> {
+        let mut axes = Vec::new();
+        for Loop { axis, .. } in &self.loops {
+            if !axes.contains(&axis) {
+                axes.push(axis);
+            }
+        }
+        axes
+    }
+
+    /// Checks that the loops visit each point once, where the first `parallel` iterators are parallel.
+    pub fn check(&self, parallel: usize, extents: &[usize]) -> Verdict {
+        self.check_axes(parallel, extents)
+            .and_then(|()| self.check_kinds(parallel, extents))
+            .map_err(|cause| format!("has a schedule in which {cause}"))
+    }
+
+    fn check_axes(&self, parallel: usize, extents: &[usize]) -> Verdict {
+        let iterators: Vec<usize> = self.axes().into_iter().flatten().copied().collect();
+        if let Some(unknown) = iterators.iter().find(|&&iterator| iterator >= extents.len()) {
+            return Err(format!("d{unknown} is not an iterator"));
+        }
+        for (iterator, &extent) in extents.iter().enumerate() {
+            match iterators.iter().filter(|&&other| other == iterator).count() {
+                0 if extent != 1 => return Err(format!("no loop walks d{iterator}")),
+                0 | 1 => {}
+                _ => return Err(format!("d{iterator} is in more than one axis")),
+            }
+        }
+        for last in
+            self.axes().into_iter().filter_map(|axis| self.loops.iter().rfind(|level| level.axis == *axis))
+        {
+            if last.axis.iter().any(|&iterator| (iterator < parallel) != (last.axis[0] < parallel)) {
+                return Err(format!("'{last}' fuses parallel and reduced iterators"));
+            }
+            if last.step != 1 && last.kind != LoopKind::Vector {
+                return Err(format!("'{last}' is the last loop of its axis, but has a step"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_kinds(&self, parallel: usize, extents: &[usize]) -> Verdict {
+        let mut copies = 1usize;
+        for (position, level) in self.loops.iter().enumerate() {
+            let outer = &self.loops[..position];
+            let above = outer.iter().filter(|other| other.axis == level.axis).map(|other| other.step).min();
+            let whole: usize = level.axis.iter().map(|&iterator| extents[iterator]).product();
+            match level.kind {
+                LoopKind::Shared | LoopKind::Parallel if level.axis[0] >= parallel => {
+                    return Err(format!("'{level}' runs a reduction in parallel"));
+                }
+                LoopKind::Shared if above.is_some() => return Err(format!("'{level}' shares an axis twice")),
+                LoopKind::Shared | LoopKind::Parallel
+                    if outer.iter().any(|other| other.kind != level.kind) =>
+                {
+                    return Err(format!("'{level}' is inside a loop of another kind"));
+                }
+                LoopKind::Vector if position + 1 < self.loops.len() || level.step > MAX_LANES => {
+                    return Err(format!(
+                        "'{level}' is not the last loop, or has more than {MAX_LANES} lanes"
+                    ));
+                }
+                LoopKind::Unroll | LoopKind::Vector => {
+                    copies = copies
+                        .saturating_mul(above.map_or(whole, |step| step.min(whole)).div_ceil(level.step));
+                }
+                _ => {}
+            }
+        }
+        if copies > MAX_COPIES {
+            Err(format!("the body is copied more than {MAX_COPIES} times"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl fmt::Display for Loop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let iterators: Vec<String> = self.axis.iter().map(|iterator| format!("d{iterator}")).collect();
+        write!(f, "{} {}", self.kind.name(), iterators.join("*"))?;
+        if self.step == 1 { Ok(()) } else { write!(f, "/{}", self.step) }
+    }
+}
+
+impl FromStr for Loop {
+    type Err = String;
+
+    fn from_str(text: &str) -> Verdict<Self> {
+        let parse = || {
+            let (kind, rest) = text.trim().split_once(char::is_whitespace)?;
+            let (axis, step) = rest.split_once('/').unwrap_or((rest, "1"));
+            let iterator = |name: &str| name.trim().strip_prefix('d')?.parse().ok();
+            Some(Self {
+                kind: *LoopKind::ALL.iter().find(|known| known.name() == kind)?,
+                axis: axis.split('*').map(iterator).collect::<Option<_>>()?,
+                step: step.trim().parse().ok().filter(|step| (1..=1 << 40).contains(step))?,
+            })
+        };
+        parse().ok_or_else(|| format!("expected a loop such as 'for d2*d3/6', but found '{}'", text.trim()))
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.loops.iter().map(Loop::to_string).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl FromStr for Schedule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Verdict<Self> {
+        let loops = text.split(',').filter(|_| !text.trim().is_empty());
+        Ok(Self { loops: loops.map(str::parse).collect::<Verdict<_>>()? })
+    }
+}
+
+impl AttributeValue for Schedule {
+    fn to_attribute(&self) -> Attribute {
+        self.to_string().to_attribute()
+    }
+
+    fn from_attribute(attribute: &Attribute) -> Verdict<Self> {
+        String::from_attribute(attribute)?.parse()
+    }
+}

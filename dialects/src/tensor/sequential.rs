@@ -1,0 +1,46 @@
+//! The ops of a kernel that no index map describes. Each means what its `graph` namesake does.
+
+use dnnc_ir::{Op, Results, Type, Verdict, define_op};
+
+use crate::graph;
+use crate::scalar::Combiner;
+
+/// Declares an op with the attributes, the inference and the meaning of a `graph` op.
+macro_rules! mirror {
+    ($(#[doc = $doc:literal] $op:ident = $name:literal { $($field:ident: $ty:ty $(= $default:expr)?),* })*) => {$(
+        define_op! {
+            #[doc = $doc]
+            pub struct $op = $name { $(#[doc = "As in the `graph` op."] $field: $ty $(= $default)?),* }
+        }
+
+        impl $op {
+            /// The `graph` op that means the same.
+            pub fn meaning(&self) -> graph::$op {
+                graph::$op { $($field: self.$field),* }
+            }
+        }
+
+        impl From<&graph::$op> for $op {
+            fn from(op: &graph::$op) -> Self {
+                Self { $($field: op.$field),* }
+            }
+        }
+
+        impl Op for $op {
+            fn infer(&self, types: &[Type]) -> Verdict<Results> {
+                self.meaning().infer(types)
+            }
+        }
+    )*};
+}
+
+mirror! {
+    /// Joins tensors along an axis.
+    Concat = "tensor.concat" { axis: usize }
+    /// Combines each element with all that come before it along an axis.
+    Scan = "tensor.scan" { combiner: Combiner, axis: usize }
+    /// Copies a tensor, and writes updates to some of its rows, in order.
+    Scatter = "tensor.scatter" { combiner: Option<Combiner> = None }
+    /// The positions that sort a tensor along an axis.
+    ArgSort = "tensor.arg_sort" { axis: usize, descending: bool = false }
+}
