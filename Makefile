@@ -1,0 +1,65 @@
+# make build   the programs, in target/release/
+# make demo    compiles and runs a small CNN, and shows what each level made of it
+# make test    every check; its parts are lint-rust, test-rust, test-lit, lint-python and test-python
+# make bench   dnnc beside ONNX Runtime and OpenVINO; MODELS picks models, and BENCH_FLAGS goes to compare.py
+#
+# Each target first installs what it lacks, and says so. To use an LLVM 22 of your own, set LLVM_SYS_221_PREFIX.
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+VENV ?= $(TARGET)/venv
+PYTHON := "$(VENV)/bin/python"
+BENCH_FLAGS ?= --threads 1,2 --peers onnxruntime,openvino
+
+# Expanded only in recipes, by when LLVM is installed.
+LLVM_BIN = $(if $(LLVM_SYS_221_PREFIX),$(LLVM_SYS_221_PREFIX)/bin,$(shell llvm-config-22 --bindir))
+WITH_PROGRAMS := DNNC_BIN="$$(realpath "$(TARGET)/release")"
+
+# Everything uses the release profile: the code is built once, and is fast enough to run real models.
+CARGO_FLAGS := --release --workspace
+
+# The tests use ONNX Runtime as their reference, and need it to report to nobody.
+export ORT_DISABLE_TELEMETRY := 1
+
+.NOTPARALLEL:
+.PHONY: build demo test bench lint-rust test-rust test-lit lint-python test-python build-tools test-venv
+
+build: build-tools
+	cargo build $(CARGO_FLAGS)
+
+demo: build-tools
+	cargo run --release --example demo
+
+test: lint-rust test-rust test-lit lint-python test-python
+
+lint-rust: build-tools
+	@scripts/install-tools.sh rust-lints
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+
+test-rust: build-tools
+	cargo test $(CARGO_FLAGS)
+
+# Some distributions of LLVM leave lit to pip, and keep FileCheck in libexec.
+test-lit: build
+	@scripts/install-tools.sh lit
+	@test -x "$(LLVM_BIN)/lit" || scripts/install-python.sh "$(VENV)" lit
+	$(WITH_PROGRAMS) PATH="$(LLVM_BIN):$(LLVM_BIN)/../libexec/llvm:$$PATH:$(abspath $(VENV))/bin" lit -sv lit
+
+lint-python: test-venv
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+
+test-python: build test-venv
+	$(WITH_PROGRAMS) $(PYTHON) -m pytest tests/python
+
+bench: build
+	@scripts/install-python.sh "$(VENV)" -r bench/requirements.txt
+	$(PYTHON) bench/export.py "$(TARGET)/models" $(MODELS)
+	$(WITH_PROGRAMS) $(PYTHON) bench/compare.py "$(TARGET)/models" $(MODELS) $(BENCH_FLAGS)
+
+build-tools:
+	@scripts/install-tools.sh build
+
+test-venv:
+	@scripts/install-python.sh "$(VENV)" -r tests/requirements.txt
