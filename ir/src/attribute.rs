@@ -1,6 +1,5 @@
 //! Attributes: the compile-time data of ops and types, and its conversion to and from Rust values.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use dnnc_tensor::{DType, Scalar, Tensor};
 
 use crate::{AffineMap, FunctionType, TensorType, Type, Verdict};
 
-/// A compile-time value. Cloning one is cheap.
+/// A compile-time value. Cloning one is cheap. It displays in MLIR's syntax, with large tensors elided.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Attribute {
     /// A boolean, an integer or a float. An integer written without a type is an `i64`.
@@ -27,12 +26,6 @@ pub enum Attribute {
     Elements(Elements),
     /// An attribute of some dialect's own: `#dialect.name<key = value, …>`.
     Dialect(Arc<str>, Attributes),
-}
-
-impl fmt::Display for Attribute {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self:?}")
-    }
 }
 
 /// A shared handle to a tensor's data.
@@ -65,7 +58,7 @@ impl Hash for Elements {
     }
 }
 
-/// Named attributes, in the order that they were declared or written.
+/// Named attributes, in the order that they were declared or written. They display as `a = 1, b = 2`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Attributes(Arc<[(Arc<str>, Attribute)]>);
 
@@ -110,12 +103,6 @@ impl Attributes {
 impl<N: Into<Arc<str>>> FromIterator<(N, Attribute)> for Attributes {
     fn from_iter<I: IntoIterator<Item = (N, Attribute)>>(entries: I) -> Self {
         Self(entries.into_iter().map(|(name, attribute)| (name.into(), attribute)).collect())
-    }
-}
-
-impl fmt::Display for Attributes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self:?}")
     }
 }
 

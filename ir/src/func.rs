@@ -1,5 +1,7 @@
 //! The `func` dialect: functions, calls and returns, as every level uses them.
 
+use std::collections::HashSet;
+
 use crate::{Diagnostic, Dialect, Effect, FunctionType, Location, Module, Op, OpRef, Result, Results, Type};
 use crate::{Verdict, define_op, operands};
 
@@ -53,17 +55,15 @@ impl Op for Func {
                 return Err(format!("has {} {what} names for {count} {what}s", names.len()));
             }
         }
-        Ok(Results::none())
+        let mut seen = HashSet::new();
+        match self.input_names.iter().find(|name| !seen.insert(*name)) {
+            Some(name) => Err(format!("has two inputs named '{name}'")),
+            None => Ok(Results::none()),
+        }
     }
 
     fn verify(&self, op: OpRef<'_>) -> Verdict {
         let module = op.module();
-        if op.parent().is_some() {
-            return Err("must be at the top level of the module".into());
-        }
-        if lookup(module, &self.sym_name).map(OpRef::id) != Some(op.id()) {
-            return Err(format!("redefines @{}", self.sym_name));
-        }
         expect_types("arguments", &module.types(module.arguments(op.body())), &self.function_type.inputs)?;
         if !module.last_op(op.body()).is_some_and(OpRef::is::<Return>) {
             return Err("must end with 'func.return'".into());
@@ -73,6 +73,10 @@ impl Op for Func {
 
     fn regions(&self) -> usize {
         1
+    }
+
+    fn symbol(&self) -> Option<&str> {
+        Some(&self.sym_name)
     }
 
     fn is_isolated(&self) -> bool {
@@ -147,7 +151,7 @@ pub fn functions(module: &Module) -> impl Iterator<Item = (OpRef<'_>, &Func)> {
 
 /// The function of that name.
 pub fn lookup<'m>(module: &'m Module, name: &str) -> Option<OpRef<'m>> {
-    functions(module).find(|(_, func)| func.sym_name == name).map(|(op, _)| op)
+    module.symbol(name).filter(|op| op.is::<Func>())
 }
 
 /// The function that is the model: `@main`, or the only one.

@@ -72,13 +72,15 @@ pub struct Module {
     values: SlotMap<Value, ValueData>,
     regions: SlotMap<RegionId, RegionData>,
     body: RegionId,
+    /// The ops that define each name, oldest first. In a verified module there is one.
+    symbols: HashMap<String, SmallVec<[OpId; 1]>>,
 }
 
 impl Default for Module {
     fn default() -> Self {
         let mut regions = SlotMap::with_key();
         let body = regions.insert(RegionData::default());
-        Self { ops: SlotMap::with_key(), values: SlotMap::with_key(), regions, body }
+        Self { ops: SlotMap::with_key(), values: SlotMap::with_key(), regions, body, symbols: HashMap::new() }
     }
 }
 
@@ -96,6 +98,11 @@ impl Module {
     /// Whether an op has not been erased.
     pub fn contains(&self, id: OpId) -> bool {
         self.ops.contains_key(id)
+    }
+
+    /// The top-level op that defines a name, found in constant time.
+    pub fn symbol(&self, name: &str) -> Option<OpRef<'_>> {
+        self.symbols.get(name)?.iter().map(|&id| self.op(id)).find(|op| op.parent_region() == self.body)
     }
 
     /// The ops of a region, in order.

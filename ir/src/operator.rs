@@ -35,6 +35,11 @@ pub trait Op: Spelled + Key + fmt::Debug + Send + Sync {
         false
     }
 
+    /// The name that the op defines, by which [`Module::symbol`](crate::Module::symbol) finds it.
+    fn symbol(&self) -> Option<&str> {
+        None
+    }
+
     /// What the op does besides computing its results.
     fn effect(&self) -> Effect {
         Effect::None

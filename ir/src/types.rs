@@ -1,6 +1,5 @@
 //! The types of values.
 
-use std::fmt;
 use std::sync::Arc;
 
 use dnnc_tensor::{DType, element_count};
@@ -162,54 +161,5 @@ impl From<TensorType> for Type {
 impl From<BufferType> for Type {
     fn from(buffer: BufferType) -> Self {
         Self::Buffer(buffer)
-    }
-}
-
-/// An element type as MLIR spells it.
-pub(crate) fn spelling(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool => "i1",
-        DType::U8 => "ui8",
-        DType::U16 => "ui16",
-        DType::U32 => "ui32",
-        DType::U64 => "ui64",
-        other => other.name(),
-    }
-}
-
-impl fmt::Display for TensorType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("tensor<")?;
-        self.shape.iter().try_for_each(|size| write!(f, "{size}x"))?;
-        f.write_str(spelling(self.dtype))?;
-        self.encoding.iter().try_for_each(|encoding| write!(f, ", {encoding}"))?;
-        f.write_str(">")
-    }
-}
-
-impl fmt::Display for FunctionType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |types: &[Type]| types.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
-        match &self.results[..] {
-            [result] if !matches!(result, Type::Function(_)) => {
-                write!(f, "({}) -> {result}", list(&self.inputs))
-            }
-            results => write!(f, "({}) -> ({})", list(&self.inputs), list(results)),
-        }
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Index => f.write_str("index"),
-            Self::Scalar(dtype) => f.write_str(spelling(*dtype)),
-            Self::Vector(dtype, lanes) => write!(f, "vector<{lanes}x{}>", spelling(*dtype)),
-            Self::Tensor(tensor) => tensor.fmt(f),
-            Self::Buffer(buffer) => write!(f, "memref<{}x{}>", buffer.len, spelling(buffer.dtype)),
-            Self::Function(function) => function.fmt(f),
-            Self::Dialect(name, parameters) if parameters.is_empty() => write!(f, "!{name}"),
-            Self::Dialect(name, parameters) => write!(f, "!{name}<{parameters}>"),
-        }
     }
 }

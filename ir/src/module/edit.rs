@@ -66,6 +66,7 @@ impl Module {
             assert!(self.regions[region].owner.replace(id).is_none(), "a region has one owner");
         }
         self.link(id, at);
+        self.add_symbol(id);
         id
     }
 
@@ -123,6 +124,7 @@ impl Module {
             }
         }
         for id in doomed {
+            self.remove_symbol(id);
             let data = self.ops.remove(id).expect("an op is held once");
             let regions = data.regions.iter().filter_map(|&region| self.regions.remove(region));
             for value in regions.flat_map(|region| region.arguments).chain(data.results) {
@@ -158,12 +160,26 @@ impl Module {
 
     /// Changes what an op does, keeping its operands, results and regions.
     pub fn set_operator(&mut self, op: OpId, operator: impl Into<Operator>) {
+        self.remove_symbol(op);
         self.ops[op].operator = operator.into();
+        self.add_symbol(op);
     }
 
     /// Changes where an op is said to come from.
     pub fn set_location(&mut self, op: OpId, location: Location) {
         self.ops[op].location = location;
+    }
+
+    fn add_symbol(&mut self, op: OpId) {
+        if let Some(name) = self.ops[op].operator.symbol() {
+            self.symbols.entry(name.into()).or_default().push(op);
+        }
+    }
+
+    fn remove_symbol(&mut self, op: OpId) {
+        if let Some(ops) = self.ops[op].operator.symbol().and_then(|name| self.symbols.get_mut(name)) {
+            ops.retain(|other| *other != op);
+        }
     }
 
     fn new_value(&mut self, ty: Type, definition: Definition) -> Value {

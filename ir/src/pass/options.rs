@@ -1,0 +1,183 @@
+//! The declaration of a pass's name and options, and the reading of options as people type them.
+
+use crate::diagnostic::suggestion;
+use crate::{Attribute, AttributeValue, Attributes, Verdict, text};
+
+/// Declares a pass, or the options of a pipeline: a struct whose fields are the options, and its name in text.
+///
+/// In text, options have dashes for underscores. The first line of each documentation is shown by
+/// `dnn-opt --list-passes`. If every option has a default, the struct implements [`Default`].
+///
+/// ```
+/// use dnnc_ir::{Module, Pass, PassCall, PassManager, PassRegistry, Registry, Result, define_pass, func};
+///
+/// define_pass! {
+///     /// Drops all functions but the first few.
+///     pub struct Truncate = "truncate" {
+///         /// How many stay.
+///         keep_first: usize = 1,
+///     }
+/// }
+///
+/// impl Pass for Truncate {
+///     fn run(&self, module: &mut Module, _: &Registry) -> Result {
+///         for function in module.op_ids(module.body()).into_iter().skip(self.keep_first) {
+///             module.erase(function);
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let mut passes = PassRegistry::default();
+/// passes.add::<Truncate>();
+/// let calls = PassCall::parse_pipeline("truncate{keep-first=2}")?;
+/// assert_eq!(calls, [PassCall::from(Truncate { keep_first: 2 })]);
+/// PassManager::new(&passes, &calls)?.run(&mut Module::default(), &Registry::default())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[macro_export]
+macro_rules! define_pass {
+    ($(#[doc = $doc:literal])+ $vis:vis struct $pass:ident = $name:literal $(;)?) => {
+        $(#[doc = $doc])+
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        $vis struct $pass;
+
+        $crate::define_pass!(@options $pass $name [$($doc),+] {});
+    };
+    ($(#[doc = $doc:literal])+ $vis:vis struct $pass:ident = $name:literal {
+        $($(#[doc = $help:literal])* $field:ident: $ty:ty $(= $default:expr)?),* $(,)?
+    }) => {
+        $(#[doc = $doc])+
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        $vis struct $pass { $($(#[doc = $help])* pub $field: $ty),* }
+
+        $crate::define_pass!(@default $pass { $($field $(= $default)?),* });
+        $crate::define_pass!(@options $pass $name [$($doc),+] { $([$($help),*] $field: $ty $(= $default)?),* });
+    };
+    (@default $pass:ident { $($field:ident = $default:expr),* }) => {
+        #[allow(clippy::derivable_impls)]
+        impl Default for $pass {
+            fn default() -> Self {
+                Self { $($field: $default),* }
+            }
+        }
+    };
+    (@default $($some_are_required:tt)*) => {};
+    (@options $pass:ident $name:literal [$($doc:literal),+] {
+        $([$($help:literal),*] $field:ident: $ty:ty $(= $default:expr)?),*
+    }) => {
+        impl $crate::PassOptions for $pass {
+            const NAME: &'static str = $name;
+            const SUMMARY: &'static str = [$($doc),+][0].trim_ascii();
+            const OPTIONS: &'static [$crate::PassOption] = &[$($crate::PassOption {
+                field: stringify!($field),
+                summary: [$($help,)* ""][0].trim_ascii(),
+            }),*];
+
+            fn to_attributes(&self) -> $crate::Attributes {
+                let entries: Vec<Option<(&str, $crate::Attribute)>> = vec![$({
+                    let default: Option<$ty> = None $(.or(Some($default)))?;
+                    (default.as_ref() != Some(&self.$field))
+                        .then(|| (stringify!($field), $crate::AttributeValue::to_attribute(&self.$field)))
+                }),*];
+                entries.into_iter().flatten().collect()
+            }
+
+            fn from_attributes(options: &$crate::Attributes) -> $crate::Verdict<Self> {
+                options.allow_options(Self::OPTIONS)?;
+                Ok(Self { $($field: options.read_option(stringify!($field), None $(.or(Some($default)))?)?),* })
+            }
+        }
+    };
+}
+
+/// The name and options of a pass or pipeline. [`define_pass!`] implements it.
+pub trait PassOptions: Sized + 'static {
+    /// The name in pipelines.
+    const NAME: &'static str;
+    /// One line on what it does.
+    const SUMMARY: &'static str;
+    /// The options.
+    const OPTIONS: &'static [PassOption];
+
+    /// The options that differ from their defaults, under their fields' names.
+    fn to_attributes(&self) -> Attributes;
+
+    /// Reads the options, refusing unknown and missing ones.
+    fn from_attributes(options: &Attributes) -> Verdict<Self>;
+}
+
+/// The description of an option.
+#[derive(Clone, Copy, Debug)]
+pub struct PassOption {
+    /// The name of its field.
+    pub field: &'static str,
+    /// One line on what it means.
+    pub summary: &'static str,
+}
+
+impl PassOption {
+    /// The name in text.
+    pub fn name(&self) -> String {
+        dashed(self.field)
+    }
+}
+
+pub(super) fn dashed(field: &str) -> String {
+    field.replace('_', "-")
+}
+
+/// What [`define_pass!`] expands to.
+#[doc(hidden)]
+impl Attributes {
+    pub fn allow_options(&self, known: &[PassOption]) -> Verdict {
+        let is_known = |field: &str| known.iter().any(|option| option.field == field);
+        let Some((field, _)) = self.iter().find(|(field, _)| !is_known(field)) else { return Ok(()) };
+        let (name, known) = (dashed(field), known.iter().map(PassOption::name).collect::<Vec<_>>());
+        let advice = match suggestion(&name, known.iter().map(String::as_str)) {
+            _ if known.is_empty() => "; there are none".into(),
+            none if none.is_empty() => format!("; expected one of: {}", known.join(", ")),
+            near => near,
+        };
+        Err(format!("unknown option '{name}'{advice}"))
+    }
+
+    /// Pipeline text is parsed without knowing the options' types, so each value is fitted to its type here.
+    pub fn read_option<T: AttributeValue>(&self, field: &str, default: Option<T>) -> Verdict<T> {
+        let Some(value) = self.get(field) else {
+            return default.ok_or_else(|| format!("option '{}' is missing", dashed(field)));
+        };
+        let wants_list =
+            T::from_attribute(value).is_err() && T::from_attribute(&Attribute::Array([].into())).is_ok();
+        let value = match value {
+            Attribute::Array(_) => value.clone(),
+            _ if wants_list => Attribute::Array([value.clone()].into()),
+            _ => value.clone(),
+        };
+        T::from_attribute(&value).or_else(|cause| {
+            let other_readings = [number_as_word, word_as_attribute].map(|reading| reread(&value, reading));
+            let fitting = other_readings.iter().find_map(|value| T::from_attribute(value).ok());
+            fitting.ok_or_else(|| format!("option '{}': {cause}", dashed(field)))
+        })
+    }
+}
+
+fn reread(value: &Attribute, reading: fn(&Attribute) -> Option<Attribute>) -> Attribute {
+    match value {
+        Attribute::Array(items) => Attribute::Array(items.iter().map(|item| reread(item, reading)).collect()),
+        single => reading(single).unwrap_or_else(|| single.clone()),
+    }
+}
+
+/// Floats are left alone, since their spelling is lost.
+fn number_as_word(value: &Attribute) -> Option<Attribute> {
+    match value {
+        Attribute::Scalar(number) if !number.dtype().is_float() => Some(number.to_string().to_attribute()),
+        _ => None,
+    }
+}
+
+fn word_as_attribute(value: &Attribute) -> Option<Attribute> {
+    let Attribute::String(word) = value else { return None };
+    text::leading_attribute(word).ok().filter(|(_, rest)| rest.is_empty()).map(|(attribute, _)| attribute)
+}

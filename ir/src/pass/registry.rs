@@ -1,0 +1,90 @@
+//! The passes and named pipelines that a compiler offers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Pass, PassCall, PassOption, PassOptions};
+use crate::diagnostic::suggestion;
+use crate::{Attributes, Verdict};
+
+/// What a call stands for.
+pub(super) enum Expansion {
+    Pass(Box<dyn Pass>),
+    Pipeline(Vec<PassCall>),
+}
+
+type Constructor = dyn Fn(&Attributes) -> Verdict<Expansion> + Send + Sync;
+
+/// The description of a pass or a named pipeline.
+#[derive(Clone, Debug)]
+pub struct PassInfo {
+    /// The name in pipelines.
+    pub name: String,
+    /// One line on what it does.
+    pub summary: String,
+    /// Its options, where they were declared.
+    pub options: &'static [PassOption],
+    /// Whether it stands for a list of other passes.
+    pub is_pipeline: bool,
+}
+
+/// Passes and pipelines by name. Adding one replaces any other of its name.
+#[derive(Clone, Default)]
+pub struct PassRegistry {
+    entries: BTreeMap<String, (PassInfo, Arc<Constructor>)>,
+}
+
+impl PassRegistry {
+    /// Adds a pass that consists of its options.
+    pub fn add<P: Pass + PassOptions>(&mut self) {
+        self.add_with::<P>(|pass| Ok(Box::new(pass)));
+    }
+
+    /// Adds a pass that needs more than its options, such as a target.
+    pub fn add_with<O: PassOptions>(
+        &mut self,
+        make: impl Fn(O) -> Verdict<Box<dyn Pass>> + Send + Sync + 'static,
+    ) {
+        let info = PassInfo {
+            name: O::NAME.into(),
+            summary: O::SUMMARY.into(),
+            options: O::OPTIONS,
+            is_pipeline: false,
+        };
+        self.insert(info, move |options| make(O::from_attributes(options)?).map(Expansion::Pass));
+    }
+
+    /// Adds a name for a list of passes and pipelines. To read the options, declare them with
+    /// [`define_pass!`](crate::define_pass) and call [`PassOptions::from_attributes`].
+    pub fn add_pipeline(
+        &mut self,
+        name: &str,
+        summary: &str,
+        expand: impl Fn(&Attributes) -> Verdict<Vec<PassCall>> + Send + Sync + 'static,
+    ) {
+        let info = PassInfo { name: name.into(), summary: summary.into(), options: &[], is_pipeline: true };
+        self.insert(info, move |options| expand(options).map(Expansion::Pipeline));
+    }
+
+    /// The passes and pipelines, by name.
+    pub fn iter(&self) -> impl Iterator<Item = &PassInfo> {
+        self.entries.values().map(|(info, _)| info)
+    }
+
+    pub(super) fn expand(&self, call: &PassCall) -> Verdict<Expansion> {
+        let name = &call.name;
+        let (info, constructor) = self.entries.get(name).ok_or_else(|| {
+            format!("unknown pass '{name}'{}", suggestion(name, self.entries.keys().map(String::as_str)))
+        })?;
+        let kind = if info.is_pipeline { "pipeline" } else { "pass" };
+        constructor(&call.options).map_err(|cause| format!("{kind} '{name}': {cause}"))
+    }
+
+    fn insert(
+        &mut self,
+        info: PassInfo,
+        constructor: impl Fn(&Attributes) -> Verdict<Expansion> + Send + Sync + 'static,
+    ) {
+        self.entries.insert(info.name.clone(), (info, Arc::new(constructor)));
+    }
+}
