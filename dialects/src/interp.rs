@@ -1,0 +1,123 @@
+//! The reference interpreter. It runs verified IR at every level, and any mixture of levels, and is the
+//! oracle for everything else: plain loops, sums in `f64`, and every access checked.
+//!
+//! An op joins it through one of two interfaces. [`Evaluate`] suits an op that makes one tensor from
+//! others; [`Interpret`] suits any op, with regions, scalars or buffers.
+//!
+//! A tensor whose type has a [`Layout`] is held as the row-major array that stores it.
+
+mod draft;
+mod function;
+mod graph;
+mod machine;
+mod storage;
+mod strided;
+
+use dnnc_ir::{Module, OpId, OpRef, Operator, Registry, Result, Results, Scalar, Tensor, TensorType};
+use dnnc_ir::{Type, Value, Verdict, func};
+
+pub use self::machine::{Block, Datum, Frame, Interpret, Planner, Slot, Step};
+pub use self::storage::{pack, unpack};
+use crate::tensor::Layout;
+
+/// A result whose error says what went wrong. The interpreter adds the op's name and location.
+pub type Outcome<T = Tensor> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// What an [`Evaluate`] op is applied to. Its inference has accepted the types.
+#[derive(Clone, Copy)]
+pub struct Application<'a> {
+    /// The operands' values.
+    pub operands: &'a [Tensor],
+    /// The operands' types.
+    pub types: &'a [Type],
+    /// The result's type, which has at least one element.
+    pub result: &'a TensorType,
+}
+
+/// The meaning of an op with no regions that makes one tensor from others.
+pub trait Evaluate {
+    /// Computes the result.
+    fn evaluate(&self, on: Application<'_>) -> Outcome;
+}
+
+pub(crate) fn register(registry: &mut Registry) {
+    graph::register(registry);
+    machine::register(registry);
+    storage::register(registry);
+}
+
+/// Runs the entry function of a verified module.
+pub fn run(registry: &Registry, module: &Module, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (entry, _) = func::entry(module)?;
+    check_boundary(entry, module.arguments(entry.body()), module.yielded(entry.body()), inputs)?;
+    machine::run_function(registry, entry, inputs)
+}
+
+/// Runs one op of a verified module, with its regions, on tensors.
+pub fn evaluate(registry: &Registry, module: &Module, op: OpId, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let op = module.op(op);
+    check_boundary(op, op.operands(), op.results(), operands)?;
+    machine::run_op(registry, op, operands)
+}
+
+/// Applies an operator that implements [`Evaluate`] to tensors of these types, with no module.
+pub fn apply(
+    registry: &Registry,
+    operator: &Operator,
+    types: &[Type],
+    operands: &[Tensor],
+) -> Verdict<Tensor> {
+    let meaning = registry.interface::<dyn Evaluate>(operator).ok_or("cannot be evaluated on its own")?;
+    check_operands(types, operands)?;
+    match operator.infer(types)? {
+        Results::Inferred(results) if results.len() == 1 => {
+            let on = Application { operands, types, result: results[0].tensor()? };
+            on.evaluate(meaning).map_err(|cause| cause.to_string())
+        }
+        _ => Err("does not infer the type of one result".into()),
+    }
+}
+
+impl Application<'_> {
+    fn evaluate(self, meaning: &dyn Evaluate) -> Outcome {
+        if self.result.is_empty() {
+            return Ok(Tensor::splat(&stored_shape(self.result), Scalar::zero(self.result.dtype()))?);
+        }
+        meaning.evaluate(self)
+    }
+}
+
+fn stored_shape(ty: &TensorType) -> Vec<usize> {
+    Layout::of(ty).stored_shape(ty.shape())
+}
+
+fn check_boundary(op: OpRef<'_>, operands: &[Value], results: &[Value], given: &[Tensor]) -> Result {
+    let module = op.module();
+    let checked = check_operands(&module.types(operands), given)
+        .and_then(|()| results.iter().try_for_each(|&result| module.ty(result).tensor().map(drop)));
+    checked.map_err(|cause| op.error(cause))
+}
+
+fn check_operands(types: &[Type], given: &[Tensor]) -> Verdict {
+    if types.len() != given.len() {
+        return Err(format!("takes {} tensor(s), but was given {}", types.len(), given.len()));
+    }
+    for (position, (ty, tensor)) in types.iter().zip(given).enumerate() {
+        let ty = ty.tensor()?;
+        if tensor.dtype() != ty.dtype() || tensor.shape() != stored_shape(ty) {
+            return Err(format!(
+                "takes {ty} at position {position}, but was given {}",
+                TensorType::of(tensor)
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// An index that came from data, as a position on an axis of `size`.
+fn checked_index(index: i64, size: usize) -> Outcome<usize> {
+    let position = usize::try_from(index).ok().filter(|&position| position < size);
+    position.ok_or_else(|| {
+        format!("has the index {index}, which is out of range for an axis of size {size}").into()
+    })
+}
