@@ -2,6 +2,7 @@
 //!
 //! Every op has one result. Sums of 16-bit floats are kept in `f32` and rounded once.
 
+pub mod build;
 mod constant;
 mod elementwise;
 mod indexing;
