@@ -7,16 +7,25 @@
 //! A tensor whose type has a [`Layout`] is held as the row-major array that stores it.
 
 mod draft;
+mod frame;
 mod function;
 mod graph;
+mod loops;
 mod machine;
+mod memory;
+mod scalar;
 mod storage;
 mod strided;
+mod tensor;
+#[cfg(test)]
+mod tests;
 
 use dnnc_ir::{Module, OpId, OpRef, Operator, Registry, Result, Results, Scalar, Tensor, TensorType};
 use dnnc_ir::{Type, Value, Verdict, func};
 
-pub use self::machine::{Block, Datum, Frame, Interpret, Planner, Slot, Step};
+pub use self::frame::{Datum, Frame, Slot};
+pub use self::machine::{Block, Interpret, Planner, Step};
+pub use self::memory::Buffer;
 pub use self::storage::{pack, unpack};
 use crate::tensor::Layout;
 
@@ -42,8 +51,11 @@ pub trait Evaluate {
 
 pub(crate) fn register(registry: &mut Registry) {
     graph::register(registry);
-    machine::register(registry);
+    tensor::register(registry);
     storage::register(registry);
+    loops::register(registry);
+    scalar::register(registry);
+    machine::register(registry);
 }
 
 /// Runs the entry function of a verified module.

@@ -4,71 +4,12 @@
 use std::collections::{HashMap, HashSet};
 
 use dnnc_ir::func::{self, Call};
-use dnnc_ir::{Effect, OpRef, RegionId, Registry, Result, Scalar, Tensor, Type, Value, attach};
+use dnnc_ir::{Effect, OpRef, RegionId, Registry, Result, Tensor, Type, Value, attach};
 
-use super::{Application, Evaluate};
+use super::{Application, Datum, Evaluate, Frame, Outcome, Slot};
 
 /// Calls nested deeper than this are taken for endless recursion.
 const MAX_CALL_DEPTH: usize = 64;
-
-/// A value while a program runs.
-#[derive(Clone, Default)]
-pub enum Datum {
-    /// Not computed yet, or no longer needed.
-    #[default]
-    Absent,
-    /// An element, or an index as an `i64`.
-    Scalar(Scalar),
-    /// The lanes of a vector.
-    Vector(Vec<Scalar>),
-    /// A tensor's stored array.
-    Tensor(Tensor),
-}
-
-/// The place of a value in a [`Frame`].
-#[derive(Clone, Copy)]
-pub struct Slot(usize);
-
-/// The values of one running function. Its accessors rely on the types that the verifier has checked.
-pub struct Frame {
-    slots: Vec<Datum>,
-    depth: usize,
-}
-
-impl Frame {
-    /// The value in a slot.
-    pub fn get(&self, slot: Slot) -> &Datum {
-        &self.slots[slot.0]
-    }
-
-    /// Puts a value in a slot.
-    pub fn set(&mut self, slot: Slot, value: Datum) {
-        self.slots[slot.0] = value;
-    }
-
-    /// Copies of the values in several slots.
-    pub fn get_all(&self, slots: &[Slot]) -> Vec<Datum> {
-        slots.iter().map(|&slot| self.get(slot).clone()).collect()
-    }
-
-    /// Puts a value in each slot.
-    pub fn set_all(&mut self, slots: &[Slot], values: impl IntoIterator<Item = Datum>) {
-        slots.iter().zip(values).for_each(|(&slot, value)| self.set(slot, value));
-    }
-
-    /// The tensors in several slots.
-    pub fn tensors(&self, slots: &[Slot]) -> Vec<Tensor> {
-        slots.iter().map(|&slot| self.get(slot).tensor().clone()).collect()
-    }
-}
-
-impl Datum {
-    /// The value, which must be a tensor.
-    pub fn tensor(&self) -> &Tensor {
-        let Self::Tensor(tensor) = self else { unreachable!("the value is known to be a tensor") };
-        tensor
-    }
-}
 
 /// What running one op does.
 pub type Step<'m> = Box<dyn Fn(&mut Frame) -> Result + 'm>;
@@ -129,7 +70,7 @@ impl<'m> Planner<'m> {
     pub fn computed(
         &mut self,
         op: OpRef<'m>,
-        compute: impl Fn(&Frame, &[Slot]) -> super::Outcome<Datum> + 'm,
+        compute: impl Fn(&Frame, &[Slot]) -> Outcome<Datum> + 'm,
     ) -> Result<Step<'m>> {
         let (operands, result) = (self.slots(op.operands()), self.slot(op.result()));
         Ok(Box::new(move |frame| {
@@ -177,7 +118,7 @@ impl<'m> Planner<'m> {
 
     /// A frame with every slot that has been given out.
     fn frame(&self) -> Frame {
-        Frame { slots: vec![Datum::Absent; self.slots.len()], depth: 0 }
+        Frame::new(self.slots.len())
     }
 
     /// What runs the function `name` on some arguments, on behalf of `caller`.
@@ -194,8 +135,10 @@ impl<'m> Planner<'m> {
             }
             let mut planner = Planner::new(registry);
             let body = planner.block(function, function.body())?;
-            let mut frame = Frame { depth: outer.depth + 1, ..planner.frame() };
+            let mut frame = planner.frame();
+            (frame.depth, frame.clock) = (outer.depth + 1, outer.clock);
             body.run(&mut frame, &mut values)?;
+            outer.clock = frame.clock;
             Ok(values)
         }
     }
