@@ -9,7 +9,7 @@ use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 
 pub use self::edit::{InsertionPoint, NewOp};
-use crate::{Diagnostic, Location, Op, Operator, Type};
+use crate::{Diagnostic, Effect, Location, Op, Operator, Type};
 
 new_key_type! {
     /// An op in a [`Module`].
@@ -277,6 +277,35 @@ impl<'m> OpRef<'m> {
     /// The op after it in its region.
     pub fn next(self) -> Option<OpRef<'m>> {
         self.data.next.map(|id| self.module.op(id))
+    }
+
+    /// The op before it in its region.
+    pub fn previous(self) -> Option<OpRef<'m>> {
+        self.data.previous.map(|id| self.module.op(id))
+    }
+
+    /// The op and then all that it holds, each before those that it holds in turn.
+    pub fn walk(self) -> impl Iterator<Item = OpRef<'m>> {
+        std::iter::once(self).chain(self.regions().iter().flat_map(move |&region| self.module.walk(region)))
+    }
+
+    /// The strongest effect of the op and of those that it holds, apart from their terminators.
+    pub fn effect(self) -> Effect {
+        let mut strongest = self.operator().effect();
+        for inner in self.walk() {
+            match inner.operator().effect() {
+                Effect::Write => return Effect::Write,
+                Effect::Read => strongest = Effect::Read,
+                Effect::None | Effect::Terminator => {}
+            }
+        }
+        strongest
+    }
+
+    /// Whether erasing the op changes nothing.
+    pub fn is_dead(self) -> bool {
+        self.results().iter().all(|&result| self.module.uses(result).is_empty())
+            && matches!(self.effect(), Effect::None | Effect::Read)
     }
 
     /// An error at this op, with the op's name before the message.

@@ -1,0 +1,17 @@
+//! The passes that work on any dialect.
+
+mod canonicalize;
+mod cse;
+mod dce;
+
+pub use self::canonicalize::{Canonicalize, Canonicalizer};
+pub use self::cse::Cse;
+pub use self::dce::Dce;
+use crate::PassRegistry;
+
+/// Adds `canonicalize`, `cse` and `dce`.
+pub fn register(passes: &mut PassRegistry) {
+    passes.add::<Canonicalizer>();
+    passes.add::<Cse>();
+    passes.add::<Dce>();
+}
