@@ -8,7 +8,7 @@ use dnnc_ir::{Effect, OpRef, RegionId, Registry, Result, Tensor, Type, Value, at
 
 use super::{Application, Datum, Evaluate, Frame, Outcome, Slot};
 
-/// Calls nested deeper than this are taken for endless recursion.
+/// How deep calls may nest, since each takes some of the native stack.
 const MAX_CALL_DEPTH: usize = 64;
 
 /// What running one op does.
