@@ -7,8 +7,21 @@ use dnnc_tensor::{Tensor, TensorError};
 
 use crate::{InputError, Signature, TensorSpec, quoted};
 
-/// Called after each kernel with its index and the time that it took.
-pub type Observer<'a> = &'a mut dyn FnMut(usize, Duration);
+/// Called after each kernel.
+pub type Observer<'a> = &'a mut dyn FnMut(KernelRun<'_>);
+
+/// A kernel that has just finished.
+#[derive(Clone, Copy)]
+pub struct KernelRun<'a> {
+    /// Its position among the kernels of a run.
+    pub index: usize,
+    /// Its name in reports.
+    pub name: &'a str,
+    /// The time that it took.
+    pub elapsed: Duration,
+    /// What each of its arguments now holds, by position, or `None` past the last.
+    pub argument: &'a dyn Fn(usize) -> Option<&'a [u8]>,
+}
 
 /// A model that is ready to run. Several threads may run one at the same time.
 pub trait Executable: Send + Sync {
@@ -20,7 +33,7 @@ pub trait Executable: Send + Sync {
     /// The caller provides the outputs (see [`Signature::allocate_outputs`]) and may reuse them. One whose
     /// data another tensor shares is replaced, not overwritten. After an error their values are unspecified.
     fn run(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<(), RunError> {
-        self.run_observed(inputs, outputs, &mut |_, _| {})
+        self.run_observed(inputs, outputs, &mut |_| {})
     }
 
     /// Runs once, as [`Self::run`] does, and calls `observer` after each kernel.

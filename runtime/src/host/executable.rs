@@ -6,14 +6,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
-use std::{fmt, mem};
+use std::{fmt, mem, ptr, slice};
 
 use dnnc_tensor::Tensor;
 
 use super::loader::Image;
 use super::workspace::Workspace;
 use super::{Kernel, KernelError, LoadError, Phase, Program, cpu};
-use crate::{Executable, Observer, RunError, Signature, ThreadPool};
+use crate::{Executable, KernelRun, Observer, RunError, Signature, ThreadPool};
 
 /// The signature that [`Phase`] documents, with addresses as integers so that threads can share them.
 type Entry = unsafe extern "C" fn(arguments: *const usize, task: i64, scratch: usize) -> i32;
@@ -134,7 +134,14 @@ impl HostExecutable {
                 }
             }
             if let Some((observer, start)) = timed {
-                observer(index, start.elapsed());
+                let elapsed = start.elapsed();
+                let argument = &|position: usize| {
+                    let start = ptr::with_exposed_provenance(*arguments.get(position)?);
+                    // SAFETY: the argument was checked to lie within live, initialised memory. Nothing writes
+                    // to it until the next kernel starts, and the observer cannot keep the slice that long.
+                    Some(unsafe { slice::from_raw_parts(start, kernel.arguments[position].bytes) })
+                };
+                observer(KernelRun { index, name: &kernel.name, elapsed, argument });
             }
         }
         Ok(())

@@ -2,7 +2,7 @@ use std::thread;
 
 use dnnc_runtime::host::Space::{Arena, Constant, Input, Output};
 use dnnc_runtime::host::{HostExecutable, Program};
-use dnnc_runtime::{Executable, Signature, TensorSpec};
+use dnnc_runtime::{Executable, KernelRun, Signature, TensorSpec};
 use dnnc_tensor::{DType, Tensor};
 
 use crate::{allocations, compile, kernel, load, pool};
@@ -100,8 +100,11 @@ fn a_shared_output_is_replaced() {
 fn the_observer_sees_each_kernel_and_may_use_the_pool() {
     let executable = load(program(), &pool(2)).unwrap();
     let (mut seen, mut outputs) = (Vec::new(), executable.signature().allocate_outputs().unwrap());
-    let mut observer = |kernel, _| {
-        seen.push(kernel);
+    let mut observer = |kernel: KernelRun<'_>| {
+        seen.push(kernel.index);
+        if kernel.name == "last" {
+            assert_eq!(((kernel.argument)(2), (kernel.argument)(3)), (Some(expected(1).bytes()), None));
+        }
         assert_eq!(run(&executable, &input(9)), Ok(expected(9)));
     };
     executable.run_observed(&[&input(1)], &mut outputs, &mut observer).unwrap();
@@ -113,7 +116,7 @@ fn the_fault_of_the_lowest_task_stops_the_run() {
     let executable = load(program(), &pool(3)).unwrap();
     let faulty = |first: f32| Tensor::build(&[N], |x| (x[30], x[34], x[99]) = (first, -1.0, -1.0)).unwrap();
     let mut outputs = executable.signature().allocate_outputs().unwrap();
-    let result = executable.run_observed(&[&faulty(-2.0)], &mut outputs, &mut |_, _| panic!("it went on"));
+    let result = executable.run_observed(&[&faulty(-2.0)], &mut outputs, &mut |_| panic!("it went on"));
     assert_eq!(result.unwrap_err().to_string(), "node '/first': minus two");
     assert_eq!(
         run(&executable, &faulty(-3.0)).unwrap_err(),
