@@ -1,0 +1,144 @@
+//! Runs LLVM on a module's phases.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Once, OnceLock};
+use std::thread;
+
+use dnnc_ir::{Diagnostic, Location, Module, Result};
+use dnnc_runtime::host::Program;
+use inkwell::OptimizationLevel;
+use inkwell::context::Context;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{
+    CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple,
+};
+
+use crate::Cpu;
+use crate::emit::Emitter;
+use crate::plan::{PhaseFunction, Plan};
+use crate::translate::translate;
+
+/// Clean-up only. Nothing here unrolls, vectorises or reassociates, so the loops stay as they were scheduled.
+const PIPELINE: &str = "function(early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,\
+                        loop-mssa(licm<allowspeculation>),early-cse,simplifycfg)";
+
+/// An object takes phases until it has this many ops, which outweigh the cost of setting LLVM up for it.
+const OPS_PER_OBJECT: usize = 1500;
+
+/// Translation recurses into nested loops, and LLVM into long chains of values.
+const STACK_BYTES: usize = 64 << 20;
+
+/// A form in which people can read compiled code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    /// LLVM IR, as the code generator gets it.
+    Llvm,
+    /// Assembly.
+    Assembly,
+}
+
+/// Compiles a verified module of the `loop` dialect. The result does not depend on the number of cores.
+pub fn compile(module: &Module, cpu: &Cpu) -> Result<Program> {
+    let Plan { mut program, functions } = Plan::new(module)?;
+    program.objects = in_parallel(&group(&functions), |group| {
+        with_llvm(group, &program.messages, cpu, |llvm, machine| generate(llvm, machine, FileType::Object))
+    })?;
+    program.cpu_features = cpu.features().iter().map(|&feature| feature.into()).collect();
+    Ok(program)
+}
+
+/// The code that [`compile`] generates, as one text.
+pub fn listing(module: &Module, cpu: &Cpu, form: Listing) -> Result<String> {
+    let Plan { program, functions } = Plan::new(module)?;
+    let texts = in_parallel(&[functions], |functions| {
+        with_llvm(functions, &program.messages, cpu, |llvm, machine| match form {
+            Listing::Llvm => Ok(llvm.to_string()),
+            Listing::Assembly => {
+                machine.set_asm_verbosity(true);
+                Ok(String::from_utf8_lossy(&generate(llvm, machine, FileType::Assembly)?).into_owned())
+            }
+        })
+    })?;
+    Ok(texts.concat())
+}
+
+/// Splits the functions into those of each object.
+fn group<'a, 'm>(functions: &'a [PhaseFunction<'m>]) -> Vec<&'a [PhaseFunction<'m>]> {
+    let (mut groups, mut start, mut ops) = (Vec::new(), 0, 0);
+    for (index, function) in functions.iter().enumerate() {
+        ops += function.parallel.module().walk(function.parallel.body()).count();
+        if ops >= OPS_PER_OBJECT || index + 1 == functions.len() {
+            groups.push(&functions[start..=index]);
+            (start, ops) = (index + 1, 0);
+        }
+    }
+    groups
+}
+
+/// Works on the items with all cores, and gives the results in order, or the first item's error.
+fn in_parallel<T: Sync, R: Send + Sync>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let results: Vec<OnceLock<Result<R>>> = items.iter().map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    let worker = || {
+        while let index = next.fetch_add(1, Relaxed)
+            && let Some(item) = items.get(index)
+        {
+            results[index].get_or_init(|| work(item));
+        }
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(items.len());
+    thread::scope(|scope| {
+        (0..threads).try_for_each(|_| {
+            thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, worker).map(drop)
+        })
+    })
+    .map_err(|error| Diagnostic::new(&Location::Unknown, format!("cannot start a thread: {error}")))?;
+    results.into_iter().map(|result| result.into_inner().expect("a worker took each item")).collect()
+}
+
+/// Translates functions into one LLVM module, optimises that, and hands it to `finish`.
+fn with_llvm<R>(
+    functions: &[PhaseFunction<'_>],
+    messages: &[String],
+    cpu: &Cpu,
+    finish: impl FnOnce(&inkwell::module::Module<'_>, &TargetMachine) -> Result<R>,
+) -> Result<R> {
+    let machine = target_machine(cpu)?;
+    let context = Context::create();
+    let emitter = Emitter::new(&context, cpu);
+    let llvm = &emitter.module;
+    llvm.set_triple(&machine.get_triple());
+    llvm.set_data_layout(&machine.get_target_data().get_data_layout());
+    functions.iter().try_for_each(|function| translate(&emitter, function, messages))?;
+    llvm.verify().map_err(llvm_error)?;
+    llvm.run_passes(PIPELINE, &machine, PassBuilderOptions::create()).map_err(llvm_error)?;
+    finish(llvm, &machine)
+}
+
+fn target_machine(cpu: &Cpu) -> Result<TargetMachine> {
+    static TARGETS: Once = Once::new();
+    TARGETS.call_once(|| {
+        let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
+        Target::initialize_x86(&config);
+        Target::initialize_aarch64(&config);
+    });
+    let triple = TargetTriple::create(cpu.triple());
+    let (name, features) = (cpu.architecture().baseline(), cpu.feature_string());
+    let (level, reloc, model) = (OptimizationLevel::Default, RelocMode::PIC, CodeModel::Small);
+    let target = Target::from_triple(&triple).map_err(llvm_error)?;
+    (target.create_target_machine(&triple, name, &features, level, reloc, model))
+        .ok_or_else(|| llvm_error(format!("it has no code generator for {}", cpu.triple())))
+}
+
+fn generate(llvm: &inkwell::module::Module<'_>, machine: &TargetMachine, form: FileType) -> Result<Vec<u8>> {
+    let buffer = machine.write_to_memory_buffer(llvm, form).map_err(llvm_error)?;
+    Ok(buffer.as_slice().to_vec())
+}
+
+fn llvm_error(cause: impl ToString) -> Diagnostic {
+    Diagnostic::new(&Location::Unknown, format!("LLVM failed: {}", cause.to_string().trim_end()))
+}

@@ -1,0 +1,116 @@
+//! Branch-free `f32` elementary functions. `fit_polynomials.py` derives the coefficients, which start at degree 0.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+use dnnc_dialects::scalar::Function;
+use dnnc_ir::DType::{F32, I32};
+
+use super::{Emitter, Operand, Register};
+
+/// `(exp(r) - 1 - r) / r²` for `|r| ≤ 0.35`.
+const EXP: [f32; 5] = [0.49999997, 0.16666542, 0.04166743, 0.0083668735, 0.0013871859];
+/// `(log(1 + f) - f) / f²` for `-0.3 ≤ f ≤ 0.42`.
+const LOG: [f32; 9] = [
+    -0.49999985,
+    0.33333322,
+    -0.2500191,
+    0.20002432,
+    -0.16601005,
+    0.1416737,
+    -0.1329877,
+    0.1302486,
+    -0.076314405,
+];
+/// `erf(x) / x - 1` in `x²`, for `|x| ≤ 1`.
+const ERF_NEAR: [f32; 6] = [0.12837912, -0.37612325, 0.11280175, -0.026711227, 0.004917484, -0.00056312163];
+/// The fourth root of `1 - erf(x)` in `x - 1`, for `1 ≤ x ≤ 4`.
+const ERF_FAR: [f32; 8] = [
+    0.62976956,
+    -0.41549042,
+    0.004395837,
+    0.050438497,
+    -0.0028378235,
+    -0.0065819565,
+    0.0020205863,
+    -0.00019236167,
+];
+
+/// The leading bits of `log(2)`: so few that its product with an exponent is exact, even without FMA.
+const LN_2_HIGH: f32 = 2839.0 / 4096.0;
+const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+
+/// Adding this rounds a small float to an integer, which the sum's low bits then hold.
+const ROUNDER: f32 = (3 << 22) as f32;
+const FRACTION_BITS: i32 = 23;
+
+impl<'c> Emitter<'c> {
+    pub(super) fn exp(&self, x: Register<'c>) -> Register<'c> {
+        // Beyond these bounds the result is zero or infinite, and within them half of `n` is a normal exponent.
+        let (n, fraction) = self.split_exp(self.min(self.max(x, -170), 170));
+        // Scaling in two steps lets the last product overflow, or round to a subnormal, as it should.
+        let half = self.shr(n, 1);
+        let scaled = self.mul(self.add(fraction, 1), self.power_of_two(half));
+        self.mul(scaled, self.power_of_two(self.sub(n, half)))
+    }
+
+    /// For `f64` too. The exponential cannot overflow, so tiny results keep their precision.
+    pub(super) fn sigmoid(&self, x: Register<'c>) -> Register<'c> {
+        let small = self.apply(Function::Exp, &[self.neg(self.magnitude(x))]);
+        self.div(self.select(self.ge(x, 0), 1, small), self.add(small, 1))
+    }
+
+    /// `t / (t + 2)` with `t = exp(2|x|) - 1`, which is formed without cancellation.
+    pub(super) fn tanh(&self, x: Register<'c>) -> Register<'c> {
+        let (n, fraction) = self.split_exp(self.mul(self.min(self.magnitude(x), 10), 2));
+        let scale = self.power_of_two(n);
+        let t = self.fma(scale, fraction, self.sub(scale, 1));
+        self.intrinsic("llvm.copysign", &[self.div(t, self.add(t, 2)), x])
+    }
+
+    pub(super) fn erf(&self, x: Register<'c>) -> Register<'c> {
+        let a = self.min(self.magnitude(x), 4);
+        let near = self.fma(a, self.polynomial(&ERF_NEAR, self.mul(a, a)), a);
+        let root = self.polynomial(&ERF_FAR, self.sub(a, 1));
+        let square = self.mul(root, root);
+        let far = self.fma(self.neg(square), square, 1);
+        self.intrinsic("llvm.copysign", &[self.select(self.lt(a, 1), near, far), x])
+    }
+
+    /// `n log(2) + log(1 + f)` with `x = 2ⁿ (1 + f)` and `1 + f` between `√½` and `√2`.
+    pub(super) fn log(&self, x: Register<'c>) -> Register<'c> {
+        let subnormal = self.lt(x, f32::MIN_POSITIVE);
+        let bits = self.bitcast(self.select(subnormal, self.mul(x, 1 << FRACTION_BITS), x), I32);
+        let n = self.shr(self.sub(bits, FRAC_1_SQRT_2.to_bits()), FRACTION_BITS);
+        let f = self.sub(self.bitcast(self.sub(bits, self.shl(n, FRACTION_BITS)), F32), 1);
+        let n = self.cast(self.select(subnormal, self.sub(n, FRACTION_BITS), n), F32);
+
+        let small = self.fma(self.mul(f, f), self.polynomial(&LOG, f), self.mul(n, LN_2_LOW));
+        let log = self.fma(n, LN_2_HIGH, self.add(small, f));
+        let log = self.select(self.lt(x, f32::INFINITY), log, x);
+        self.select(self.lt(x, 0), f32::NAN, self.select(self.eq(x, 0), f32::NEG_INFINITY, log))
+    }
+
+    /// The integer `n` and the float `f` with `exp(x) = 2ⁿ (1 + f)`. For NaN, `f` is NaN.
+    fn split_exp(&self, x: Register<'c>) -> (Register<'c>, Register<'c>) {
+        let shifted = self.fma(x, LOG2_E, ROUNDER);
+        let n = self.sub(shifted, ROUNDER);
+        let r = self.fma(n, -LN_2_LOW, self.fma(n, -LN_2_HIGH, x));
+        let fraction = self.fma(self.mul(r, r), self.polynomial(&EXP, r), r);
+        (self.sub(self.bitcast(shifted, I32), ROUNDER.to_bits()), fraction)
+    }
+
+    fn power_of_two(&self, exponent: Register<'c>) -> Register<'c> {
+        self.bitcast(self.shl(self.add(exponent, 127), FRACTION_BITS), F32)
+    }
+
+    fn magnitude(&self, x: Register<'c>) -> Register<'c> {
+        self.intrinsic("llvm.fabs", &[x])
+    }
+
+    fn polynomial(&self, coefficients: &[f32], x: Register<'c>) -> Register<'c> {
+        let terms = coefficients.iter().rev().map(|coefficient| coefficient.register(self, x.form));
+        terms
+            .reduce(|sum, coefficient| self.fma(sum, x, coefficient))
+            .expect("a polynomial has a coefficient")
+    }
+}

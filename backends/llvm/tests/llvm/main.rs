@@ -1,0 +1,8 @@
+//! Compiles hand-written `loop` IR, and compares what it computes with the interpreter.
+
+mod accuracy;
+mod control;
+mod functions;
+mod harness;
+mod memory;
+mod program;
