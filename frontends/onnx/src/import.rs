@@ -1,0 +1,184 @@
+//! Imports the nodes that the outputs need, each after its operands.
+
+use dnnc_dialects::graph::build::{Expr, Graph};
+use dnnc_ir::func::{Func, MAIN};
+use dnnc_ir::{DType, Diagnostic, Location, Module, Registry, Result, Type, Value};
+use indexmap::IndexSet;
+
+use crate::emitter::{Emitter, SMALL};
+use crate::program::{Attribute, NodeDef, NodeId, Source, ValueId};
+use crate::table::{Action, Need};
+use crate::{Bindings, ImportError, Input, Node, OnnxModel, Rule};
+
+pub(crate) fn import(
+    model: &OnnxModel,
+    registry: &Registry,
+    bindings: &Bindings,
+) -> Result<Module, ImportError> {
+    let program = &model.program;
+    let arguments = model.arguments(bindings).map_err(ImportError::Binding)?;
+    let types: Vec<Type> =
+        bindings.types(&arguments).map_err(ImportError::Binding)?.into_iter().map(Type::from).collect();
+    let names: IndexSet<&String> = model.outputs.keys().chain(&bindings.keep).collect();
+    let missing = |name| ImportError::Binding(format!("the model has no value '{name}' to keep"));
+    let roots = names.iter().map(|&name| program.names.get(name).copied().ok_or_else(|| missing(name)));
+    let roots: Vec<ValueId> = roots.collect::<Result<_, _>>()?;
+
+    let emitter = Emitter::new(registry, &types);
+    let graph = Graph::new(&emitter);
+    let mut importer = Importer {
+        model,
+        emitter: &emitter,
+        arguments: &arguments,
+        roots: &roots,
+        values: vec![None; program.values.len()],
+        started: vec![false; program.nodes.len()],
+    };
+    for (position, Input { name, .. }) in arguments.iter().enumerate() {
+        // Compiling a large input into the module would compute the whole model when compiling.
+        importer.values[program.names[name]] = Some(match bindings.values.get(name) {
+            Some(value) if value.len() <= SMALL => graph.constant(value.clone())?,
+            _ => graph.expr(emitter.argument(position))?,
+        });
+    }
+    let results = roots.iter().map(|&root| importer.demand(root)).collect::<Result<Vec<_>, _>>()?;
+    for (((name, declared), result), &root) in model.outputs.iter().zip(&results).zip(&roots) {
+        let location =
+            program.producer(root).map_or(&Location::Unknown, |node| &program.nodes[node].location);
+        declared
+            .check(&result.ty())
+            .map_err(|cause| Diagnostic::new(location, format!("output '{name}' {cause}")))?;
+    }
+
+    let func = Func {
+        input_names: arguments.iter().map(|input| input.name.clone()).collect(),
+        output_names: names.into_iter().cloned().collect(),
+        ..Func::new(MAIN, types, results.iter().map(|result| result.ty().into()).collect())
+    };
+    let results: Vec<Value> = results.into_iter().map(Expr::value).collect();
+    let module = emitter.finish(func, &results);
+    dnnc_ir::verify(&module, registry)?;
+    Ok(module)
+}
+
+struct Importer<'g> {
+    model: &'g OnnxModel,
+    emitter: &'g Emitter<'g>,
+    arguments: &'g [Input],
+    roots: &'g [ValueId],
+    values: Vec<Option<Expr<'g>>>,
+    started: Vec<bool>,
+}
+
+impl<'g> Importer<'g> {
+    /// Imports a value. The stack holds a chain of nodes, each waiting for the next.
+    fn demand(&mut self, root: ValueId) -> Result<Expr<'g>, ImportError> {
+        let program = &self.model.program;
+        let mut stack: Vec<NodeId> = Vec::new();
+        self.start(root, &mut stack)?;
+        while let Some(&id) = stack.last() {
+            let def = &program.nodes[id];
+            let operands: Vec<ValueId> = def.operands.iter().flatten().copied().collect();
+            if self.wait_for(&operands, &mut stack)? {
+                continue;
+            }
+            self.emitter.locate(&def.location);
+            let rule = self.model.table.rule(def).map_err(|reason| def.error(reason))?;
+            let in_node = |error: Diagnostic| Diagnostic { notes: error.notes, ..def.error(error.message) };
+            let node = self.node(def, rule).map_err(in_node)?;
+            let results = match rule.action {
+                Action::Single(import) => import(&node).map(|result| vec![result]).map_err(in_node)?,
+                Action::Multiple(import) => import(&node).map_err(in_node)?,
+                Action::Branch => {
+                    let outputs = taken_branch(&node, def).map_err(in_node)?;
+                    if self.wait_for(outputs, &mut stack)? {
+                        continue;
+                    }
+                    outputs.iter().filter_map(|&output| self.values[output]).collect()
+                }
+                Action::Refuse => unreachable!("the table gives no rule that refuses"),
+            };
+            self.define(def, rule, &results).map_err(in_node)?;
+            stack.pop();
+        }
+        Ok(self.values[root].expect("a finished node defines all of its results"))
+    }
+
+    /// Starts on the values that are missing, in the file's order, and says whether a node must come first.
+    fn wait_for(&mut self, values: &[ValueId], stack: &mut Vec<NodeId>) -> Result<bool, ImportError> {
+        let program = &self.model.program;
+        let missing = values.iter().copied().filter(|&value| self.values[value].is_none());
+        match missing.min_by_key(|&value| (program.producer(value).is_none(), program.producer(value))) {
+            Some(first) => self.start(first, stack).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    fn start(&mut self, value: ValueId, stack: &mut Vec<NodeId>) -> Result<(), ImportError> {
+        let OnnxModel { program, table, .. } = self.model;
+        let name = &program.values[value].name;
+        match &program.values[value].source {
+            _ if self.values[value].is_some() => {}
+            Source::Input => unreachable!("every input is an argument"),
+            Source::Initializer(tensor) => {
+                let graph = Graph::new(self.emitter);
+                self.emitter.locate(&Location::Unknown);
+                let tensor =
+                    tensor.clone().map_err(|cause| graph.error(format!("initializer '{name}': {cause}")))?;
+                self.values[value] = Some(graph.constant(tensor)?);
+            }
+            &Source::Node(id) => {
+                let def = &program.nodes[id];
+                if std::mem::replace(&mut self.started[id], true) {
+                    return Err(def
+                        .error(format!("its result '{name}' depends on itself: the graph has a cycle"))
+                        .into());
+                }
+                if program.refusal(def, table).is_some() {
+                    return Err(ImportError::Unsupported(program.refusals(self.roots, table, true)));
+                }
+                stack.push(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn node(&self, def: &'g NodeDef, rule: &'g Rule) -> Result<Node<'g>> {
+        let operand = |(position, operand): (usize, &Option<ValueId>)| match operand
+            .and_then(|id| self.values[id])
+        {
+            Some(operand) if rule.widened && rule.need(position) == Need::Data => operand.widen().map(Some),
+            operand => Ok(operand),
+        };
+        let operands = def.operands.iter().enumerate().map(operand).collect::<Result<_>>()?;
+        Ok(Node { def, rule, operands, emitter: self.emitter, arguments: self.arguments })
+    }
+
+    fn define(&mut self, def: &NodeDef, rule: &Rule, results: &[Expr<'g>]) -> Result {
+        let first = def.operands.first().and_then(|&operand| self.values[operand?]).map(Expr::dtype);
+        let narrow = first.filter(|dtype| rule.widened && dtype.accumulator() == DType::F32);
+        for (position, id) in def.results.iter().enumerate() {
+            let Some(id) = *id else { continue };
+            let Some(&result) = results.get(position) else {
+                let name = &self.model.program.values[id].name;
+                return Err(Diagnostic::new(
+                    &def.location,
+                    format!("it gives {} result(s), so '{name}' cannot be computed", results.len()),
+                ));
+            };
+            self.values[id] = Some(match narrow {
+                Some(dtype) if result.dtype() == DType::F32 => result.cast(dtype)?,
+                _ => result,
+            });
+        }
+        Ok(())
+    }
+}
+
+fn taken_branch<'d>(node: &Node<'_>, def: &'d NodeDef) -> Result<&'d [ValueId]> {
+    let name = if node.known_scalar(0)?.to_f64() != 0.0 { "then_branch" } else { "else_branch" };
+    match def.attribute(name) {
+        Some(Attribute::Branch(outputs)) => Ok(outputs),
+        _ => Err(node.error(format!("the attribute '{name}' must be a graph with no inputs"))),
+    }
+}

@@ -1,0 +1,151 @@
+//! A loaded model.
+
+use std::path::Path;
+
+use dnnc_ir::{Diagnostic, Location, Module, Registry, Tensor, Verdict};
+use indexmap::IndexMap;
+use prost::Message;
+use prost::bytes::Bytes;
+
+use crate::file::Contents;
+use crate::program::{Program, Source, ValueId, resolve};
+use crate::signature::Declared;
+use crate::tensor::TensorReader;
+use crate::{Bindings, Dim, ImportError, Input, OperatorTable, import, proto};
+
+/// An ONNX model, checked and in memory. All modules imported from it share its weights.
+pub struct OnnxModel {
+    pub(crate) program: Program,
+    pub(crate) table: OperatorTable,
+    inputs: Vec<Input>,
+    pub(crate) outputs: IndexMap<String, Declared>,
+}
+
+impl OnnxModel {
+    /// Reads a file and its external data. Fails, listing them all, if the outputs need unsupported nodes.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ImportError> {
+        Self::load_with(path, OperatorTable::default())
+    }
+
+    /// As [`OnnxModel::load`], with other operators.
+    pub fn load_with(path: impl AsRef<Path>, table: OperatorTable) -> Result<Self, ImportError> {
+        let path = path.as_ref();
+        let contents =
+            Contents::open(path).map_err(|cause| ImportError::Read { path: path.into(), cause })?;
+        Self::read(&contents, Some(path), table)
+    }
+
+    /// Reads a model that has no external data.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, ImportError> {
+        Self::from_bytes_with(bytes, OperatorTable::default())
+    }
+
+    /// As [`OnnxModel::from_bytes`], with other operators.
+    pub fn from_bytes_with(bytes: &[u8], table: OperatorTable) -> Result<Self, ImportError> {
+        Self::read(&Bytes::copy_from_slice(bytes).into(), None, table)
+    }
+
+    /// The inputs in order, among them those that have a [default](Input::default).
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// The names of the outputs in order, each once.
+    pub fn output_names(&self) -> impl Iterator<Item = &str> {
+        self.outputs.keys().map(String::as_str)
+    }
+
+    /// The initializers of the main graph, in order.
+    pub fn initializers(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.program.values.iter().enumerate().filter_map(|(id, value)| match &value.source {
+            Source::Initializer(Ok(tensor)) if self.program.names.get(&value.name) == Some(&id) => {
+                Some((&*value.name, tensor))
+            }
+            _ => None,
+        })
+    }
+
+    /// Makes a verified module with one function, `@main`, in the `graph` dialect.
+    ///
+    /// Its arguments are the inputs that have no default or are bound, and then any other bound initializers.
+    pub fn import(&self, registry: &Registry, bindings: &Bindings) -> Result<Module, ImportError> {
+        import::import(self, registry, bindings)
+    }
+
+    /// The inputs that are arguments under these bindings.
+    pub(crate) fn arguments(&self, bindings: &Bindings) -> Verdict<Vec<Input>> {
+        let bound = |name: &str| bindings.shape(name).is_some();
+        let is_input = |name: &str| self.inputs.iter().any(|input| input.name == name);
+        let inputs = self.inputs.iter().filter(|input| input.default.is_none() || bound(&input.name));
+        let lifted = self.initializers().filter(|&(name, _)| bound(name) && !is_input(name));
+        let lifted = lifted.map(|(name, tensor)| Input {
+            name: name.into(),
+            dtype: tensor.dtype(),
+            dims: Some(tensor.shape().iter().map(|&size| Dim::Fixed(size)).collect()),
+            decides_shape: false,
+            default: Some(tensor.clone()),
+        });
+        let arguments: Vec<Input> = inputs.cloned().chain(lifted).collect();
+
+        let mut given = bindings.shapes.keys().chain(bindings.values.keys());
+        if let Some(name) = given.find(|&name| arguments.iter().all(|input| input.name != *name)) {
+            return Err(format!("the model has no input '{name}'"));
+        }
+        let dims: Vec<&Dim> = self.inputs.iter().flat_map(|input| input.dims.iter().flatten()).collect();
+        match bindings.dims.keys().find(|&name| !dims.contains(&&Dim::Named(name.clone()))) {
+            Some(name) => Err(format!("no input of the model has a dimension '{name}'")),
+            None => Ok(arguments),
+        }
+    }
+
+    fn read(contents: &Contents, path: Option<&Path>, table: OperatorTable) -> Result<Self, ImportError> {
+        let what = path.map_or("the model".into(), |path| path.display().to_string());
+        let malformed = |cause: String| ImportError::Malformed { what: what.clone(), cause };
+        let model = proto::Model::decode(contents.bytes.clone())
+            .map_err(|cause| malformed(format!("it is cut short, or is another kind of file ({cause})")))?;
+        let graph = model.graph.as_ref().ok_or_else(|| malformed("it has no graph".into()))?;
+        if graph.outputs.is_empty() {
+            return Err(malformed("its graph has no outputs".into()));
+        }
+        if model.opsets.is_empty() {
+            return Err(malformed("it imports no opset; it may be cut short".into()));
+        }
+        let program = resolve(&model, graph, TensorReader::new(contents, path)).map_err(malformed)?;
+
+        let roots: Vec<ValueId> = graph.outputs.iter().map(|output| program.names[&output.name]).collect();
+        let deciding = program.deciding(&roots, &table);
+        let (mut inputs, mut outputs, mut refusals) = (Vec::new(), IndexMap::new(), Vec::new());
+        let mut refuse = |role: &str, name: &str, reason: String| {
+            let message = format!("the {role} '{name}' cannot be used: {reason}");
+            refusals.push(match program.node_at(program.names[name]) {
+                Some(node) => node.error(message),
+                None => Diagnostic::new(&Location::Unknown, message),
+            });
+        };
+        for info in &graph.inputs {
+            let value = program.names[&info.name];
+            match input(info, &program.values[value].source, deciding.contains(&value)) {
+                Ok(input) => inputs.push(input),
+                Err(reason) => refuse("input", &info.name, reason),
+            }
+        }
+        for info in &graph.outputs {
+            match Declared::read(info) {
+                Ok(declared) => drop(outputs.insert(info.name.clone(), declared)),
+                Err(reason) => refuse("output", &info.name, reason),
+            }
+        }
+        // A node in a branch matters only if the branch is taken, but a failure lists those too.
+        if refusals.is_empty() && program.refusals(&roots, &table, false).is_empty() {
+            return Ok(Self { program, table, inputs, outputs });
+        }
+        Err(ImportError::Unsupported([program.refusals(&roots, &table, true), refusals].concat()))
+    }
+}
+
+fn input(info: &proto::ValueInfo, source: &Source, decides_shape: bool) -> Verdict<Input> {
+    let default = if let Source::Initializer(tensor) = source { Some(tensor.clone()?) } else { None };
+    let Declared { dtype, dims } = Declared::read(info)?;
+    let dtype = default.as_ref().map(Tensor::dtype).or(dtype).ok_or("it has no element type")?;
+    Ok(Input { name: info.name.clone(), dtype, dims, decides_shape, default })
+}

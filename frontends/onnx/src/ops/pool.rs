@@ -1,0 +1,156 @@
+//! Pools.
+
+use std::ops::Range;
+
+use dnnc_dialects::graph::build::Expr;
+use dnnc_dialects::graph::{ArgReduce, Pool, WindowAxis};
+use dnnc_dialects::scalar::Combiner;
+use dnnc_ir::{DType, Result, Scalar};
+
+use super::reduction::p_norm;
+use super::window::{self, AutoPad, Window};
+use crate::{Node, Rule};
+
+pub(super) fn rules() -> Vec<Rule> {
+    let windowed = |rule: Rule| rule.attributes(window::ATTRIBUTES).attributes("ceil_mode");
+    vec![
+        windowed(Rule::multiple("MaxPool", 1, "X", max_pool)).attributes("storage_order"),
+        windowed(Rule::new("AveragePool", 7, "X", average_pool)).attributes("count_include_pad").widened(),
+        windowed(Rule::new("LpPool", 2, "X", |node| {
+            let window = windows(node)?.1;
+            p_norm(node.operand(0)?, node.int("p", 2)?, |powers| pool(powers, Combiner::Add, &window))
+        }))
+        .attributes("p")
+        .widened(),
+        Rule::new("GlobalMaxPool", 1, "X", |node| {
+            node.operand(0)?.reduce(Combiner::Max, &spatial_axes(node)?)
+        }),
+        Rule::new("GlobalAveragePool", 1, "X", |node| node.operand(0)?.mean(&spatial_axes(node)?)),
+        Rule::new("GlobalLpPool", 2, "X", |node| {
+            p_norm(node.operand(0)?, node.int("p", 2)?, |powers| powers.sum(&spatial_axes(node)?))
+        })
+        .attributes("p")
+        .widened(),
+        Rule::new("MaxUnpool", 9, "X I output_shape?", max_unpool)
+            .known("output_shape")
+            .attributes("kernel_shape pads strides"),
+    ]
+}
+
+fn spatial_axes(node: &Node<'_>) -> Result<Vec<usize>> {
+    let x = node.operand(0)?;
+    x.size(1)?;
+    Ok((2..x.rank()).collect())
+}
+
+/// The window as declared, and then with the end padding that `ceil_mode` amounts to.
+fn windows(node: &Node<'_>) -> Result<(Window, Window)> {
+    let x = node.operand(0)?;
+    let declared = Window::read(node, x, &node.required("kernel_shape", Node::sizes)?)?;
+    let mut extended = declared.clone();
+    if node.flag("ceil_mode")? && !AutoPad::read(node)?.is_same() {
+        for (axis, &size) in extended.0.iter_mut().zip(&x.shape()[2..]) {
+            let padded = axis.low + size + axis.high;
+            let Some(reach) = (padded + axis.stride - 1).checked_sub(axis.span()) else { continue };
+            let mut last = reach / axis.stride * axis.stride;
+            // A last window that would start past the input is dropped.
+            if last >= axis.low + size {
+                last = last.saturating_sub(axis.stride);
+            }
+            if !(last + axis.span()..last + axis.span() + axis.stride).contains(&padded) {
+                axis.high = (last + axis.span()).saturating_sub(axis.low + size);
+            }
+        }
+    }
+    Ok((declared, extended))
+}
+
+fn pool<'g>(x: Expr<'g>, combiner: Combiner, window: &Window) -> Result<Expr<'g>> {
+    let (sizes, strides, dilations, pads) =
+        (window.sizes(), window.strides(), window.dilations(), window.pads());
+    x.apply(Pool { combiner, sizes, strides, dilations, pads })
+}
+
+/// The taps of the window at `output` that fall in a range of the padded axis.
+fn taps_within(axis: WindowAxis, output: usize, range: &Range<usize>) -> Range<usize> {
+    let first_from =
+        |bound: usize| bound.saturating_sub(output * axis.stride).div_ceil(axis.dilation).min(axis.size);
+    first_from(range.start)..first_from(range.end)
+}
+
+fn average_pool<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let (x, (declared, extended)) = (node.operand(0)?, windows(node)?);
+    let sums = pool(x, Combiner::Add, &extended)?;
+    let mut divisor = x.like(1.0)?;
+    for (position, &axis) in (2..).zip(&declared.0) {
+        let end = axis.low + x.size(position)?;
+        let counted = if node.flag("count_include_pad")? { 0..end + axis.high } else { axis.low..end };
+        let count = |output| taps_within(axis, output, &counted).len() as u64;
+        let outputs = sums.size(position)?;
+        let counts = node.graph().tabulate(x.dtype(), &[outputs], count)?;
+        divisor = if (1..outputs).all(|output| count(output) == count(0)) {
+            divisor * count(0) as f64
+        } else {
+            divisor * counts.along(position, x.rank())?
+        }?;
+    }
+    sums / divisor
+}
+
+fn max_pool<'g>(node: &Node<'g>) -> Result<Vec<Expr<'g>>> {
+    let (x, window) = (node.operand(0)?, windows(node)?.1);
+    let maxima = pool(x, Combiner::Max, &window)?;
+    if !node.wants(1) {
+        return Ok(vec![maxima]);
+    }
+    let (shape, rank) = (x.shape(), x.rank());
+    let (planes, plane) = (shape[0] * shape[1], shape[2..].iter().product());
+    let mut offsets = node.graph().iota(plane)?;
+    offsets = if node.flag("storage_order")? {
+        let backwards: Vec<usize> = (0..rank - 2).rev().collect();
+        offsets
+            .reshape(&backwards.iter().map(|axis| shape[2 + axis]).collect::<Vec<_>>())?
+            .transpose(&backwards)?
+    } else {
+        offsets.reshape(&shape[2..])?
+    };
+    let outputs = &maxima.shape()[2..];
+    let taps = taps(x, &window, outputs)?;
+    let choice = taps.apply(ArgReduce { combiner: Combiner::Max, axis: rank, last: false })?;
+    let offsets =
+        self::taps(offsets.reshape_axes(0..0, &[1, 1])?, &window, outputs)?.broadcast(&taps.shape())?;
+    let starts =
+        (node.graph().iota(planes)? * plane)?.reshape(&[&shape[..2], &vec![1; rank - 2]].concat())?;
+    Ok(vec![maxima, (offsets.gather_elements(rank, choice)?.squeeze(&[rank])? + starts)?])
+}
+
+/// Each window's elements along a new last axis. A tap in the padding repeats the nearest that is not.
+fn taps<'g>(mut x: Expr<'g>, window: &Window, outputs: &[usize]) -> Result<Expr<'g>> {
+    let rank = x.rank();
+    for (position, (&axis, &outputs)) in (2..).zip(window.0.iter().zip(outputs)) {
+        let size = x.size(position)?;
+        let positions = x.graph().tabulate(DType::I64, &[outputs, axis.size], |at| {
+            let inside = taps_within(axis, at / axis.size, &(axis.low..axis.low + size));
+            let tap = (at % axis.size).min(inside.end.saturating_sub(1)).max(inside.start);
+            (at / axis.size * axis.stride + tap * axis.dilation)
+                .saturating_sub(axis.low)
+                .min(size.saturating_sub(1)) as i64
+        })?;
+        x = x.gather(position, positions)?.move_axis(position + 1, x.rank())?;
+    }
+    x.merge(rank..x.rank())
+}
+
+fn max_unpool<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let x = node.operand(0)?;
+    let window = Window::read(node, x, &node.required("kernel_shape", Node::sizes)?)?;
+    let mut shape = x.shape();
+    for (size, axis) in shape[2..].iter_mut().zip(&window.0) {
+        *size = (*size * axis.stride + axis.size).saturating_sub(axis.stride + axis.low + axis.high);
+    }
+    if let Some(wanted) = node.ints_at(2)? {
+        shape = node.to_sizes("output_shape", &wanted)?;
+    }
+    let zeros = node.graph().splat(&shape, Scalar::zero(x.dtype()))?.flatten()?;
+    zeros.scatter(node.shaped(1, &x.shape())?.flatten()?, x.flatten()?, None)?.reshape(&shape)
+}

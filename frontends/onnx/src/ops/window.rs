@@ -1,0 +1,130 @@
+//! The attributes by which convolutions and pools place their windows.
+
+use dnnc_dialects::graph::WindowAxis;
+use dnnc_dialects::graph::build::Expr;
+use dnnc_ir::Result;
+
+use crate::Node;
+
+pub(super) const ATTRIBUTES: &str = "auto_pad dilations kernel_shape pads strides";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum AutoPad {
+    Explicit,
+    Valid,
+    /// An odd element of padding goes at the end.
+    SameUpper,
+    SameLower,
+}
+
+impl AutoPad {
+    pub fn read(node: &Node<'_>) -> Result<Self> {
+        if node.string("auto_pad")? == Some("") {
+            return Ok(Self::Explicit);
+        }
+        node.choice(
+            "auto_pad",
+            &[
+                ("NOTSET", Self::Explicit),
+                ("VALID", Self::Valid),
+                ("SAME_UPPER", Self::SameUpper),
+                ("SAME_LOWER", Self::SameLower),
+            ],
+        )
+    }
+
+    pub fn is_same(self) -> bool {
+        matches!(self, Self::SameUpper | Self::SameLower)
+    }
+
+    /// The part of some padding that goes before the axis.
+    pub fn low(self, total: usize) -> usize {
+        if self == Self::SameUpper { total / 2 } else { total.div_ceil(2) }
+    }
+}
+
+/// How a window moves along each spatial axis.
+#[derive(Clone)]
+pub(super) struct Window(pub Vec<WindowAxis>);
+
+impl Window {
+    /// A window of these sizes, with the node's strides, dilations and explicit padding.
+    pub fn explicit(node: &Node<'_>, sizes: &[usize]) -> Result<Self> {
+        let rank = sizes.len();
+        if let Some(declared) = node.sizes("kernel_shape")? {
+            node.require(
+                declared == sizes,
+                format_args!("'kernel_shape' is {declared:?}, but the weight's window is {sizes:?}"),
+            )?;
+        }
+        let (strides, dilations) = (list(node, "strides", rank, 1)?, list(node, "dilations", rank, 1)?);
+        let pads = list(node, "pads", 2 * rank, 0)?;
+        node.require(
+            AutoPad::read(node)? == AutoPad::Explicit || pads.iter().all(|&pad| pad == 0),
+            "'pads' and 'auto_pad' cannot both be given",
+        )?;
+        let axis = |axis: usize| {
+            Ok(WindowAxis {
+                size: node.positive("kernel_shape", sizes[axis] as i64)?,
+                stride: node.positive("strides", strides[axis] as i64)?,
+                dilation: node.positive("dilations", dilations[axis] as i64)?,
+                low: pads[axis],
+                high: pads[rank + axis],
+            })
+        };
+        (0..rank).map(axis).collect::<Result<_>>().map(Self)
+    }
+
+    /// A window of these sizes on `[batch, channels, space…]`, with `auto_pad` worked out.
+    pub fn read(node: &Node<'_>, input: Expr<'_>, sizes: &[usize]) -> Result<Self> {
+        let space = space(node, input, sizes.len())?;
+        let (mut window, auto_pad) = (Self::explicit(node, sizes)?, AutoPad::read(node)?);
+        for (axis, size) in window.0.iter_mut().zip(space).filter(|_| auto_pad.is_same()) {
+            let total =
+                (size.saturating_sub(1) / axis.stride * axis.stride + axis.span()).saturating_sub(size);
+            axis.low = auto_pad.low(total);
+            axis.high = total - axis.low;
+        }
+        Ok(window)
+    }
+
+    pub fn sizes(&self) -> Vec<usize> {
+        self.0.iter().map(|axis| axis.size).collect()
+    }
+
+    pub fn strides(&self) -> Vec<usize> {
+        unless_all(1, self.0.iter().map(|axis| axis.stride).collect())
+    }
+
+    pub fn dilations(&self) -> Vec<usize> {
+        unless_all(1, self.0.iter().map(|axis| axis.dilation).collect())
+    }
+
+    pub fn pads(&self) -> Vec<usize> {
+        unless_all(0, self.0.iter().map(|axis| axis.low).chain(self.0.iter().map(|axis| axis.high)).collect())
+    }
+}
+
+/// The spatial sizes of `[batch, channels, space…]`, of which there must be `rank`.
+pub(super) fn space(node: &Node<'_>, input: Expr<'_>, rank: usize) -> Result<Vec<usize>> {
+    node.require(
+        rank > 0 && input.rank() == rank + 2,
+        format_args!("a window with {rank} axes cannot move over {}", input.ty()),
+    )?;
+    Ok(input.shape().split_off(2))
+}
+
+/// An attribute that has `len` sizes.
+pub(super) fn list(node: &Node<'_>, name: &str, len: usize, default: usize) -> Result<Vec<usize>> {
+    let list = node.sizes(name)?.filter(|list| !list.is_empty()).unwrap_or_else(|| vec![default; len]);
+    node.require(
+        list.len() == len,
+        format_args!("'{name}' must have {len} entries, but has {}", list.len()),
+    )?;
+    Ok(list)
+}
+
+/// `graph` writes a list of defaults as an empty one, so that equal ops compare equal.
+fn unless_all(default: usize, list: Vec<usize>) -> Vec<usize> {
+    if list.iter().all(|&entry| entry == default) { Vec::new() } else { list }
+}

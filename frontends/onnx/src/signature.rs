@@ -1,0 +1,183 @@
+//! A model's inputs and outputs as declared, and what a caller binds them to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use dnnc_ir::{DType, Tensor, TensorType, Verdict};
+
+use crate::proto;
+use crate::tensor::dtype;
+
+/// The declared size of an axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    /// Always this.
+    Fixed(usize),
+    /// Chosen when importing. One that the model leaves unnamed is called `INPUT.AXIS`, such as `x.0`.
+    Named(String),
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Named(name) => name.fmt(f),
+        }
+    }
+}
+
+/// An input of a model.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Input {
+    /// Its name.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its axes, unless the model leaves even their number open.
+    pub dims: Option<Vec<Dim>>,
+    /// Whether its elements decide a shape or an attribute, and so belong in [`Bindings::values`].
+    pub decides_shape: bool,
+    /// The initializer of the same name. Such an input is a constant unless it is bound.
+    pub default: Option<Tensor>,
+}
+
+/// What makes a model's shapes static.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bindings {
+    /// The sizes of named dimensions.
+    pub dims: BTreeMap<String, usize>,
+    /// The shapes of inputs, which also bind their named dimensions. An initializer that is named here
+    /// becomes an argument, after the inputs.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The elements of inputs that [decide a shape](Input::decides_shape). They stay in the signature.
+    pub values: BTreeMap<String, Tensor>,
+    /// Values of the main graph to give as outputs, after the model's own.
+    pub keep: Vec<String>,
+}
+
+impl Bindings {
+    /// Adds to [`Bindings::dims`].
+    pub fn with_dim(mut self, name: &str, size: usize) -> Self {
+        self.dims.insert(name.into(), size);
+        self
+    }
+
+    /// Adds to [`Bindings::shapes`].
+    pub fn with_shape(mut self, input: &str, shape: &[usize]) -> Self {
+        self.shapes.insert(input.into(), shape.to_vec());
+        self
+    }
+
+    /// Adds to [`Bindings::values`].
+    pub fn with_value(mut self, input: &str, value: Tensor) -> Self {
+        self.values.insert(input.into(), value);
+        self
+    }
+
+    pub(crate) fn shape(&self, input: &str) -> Option<&[usize]> {
+        self.values.get(input).map(Tensor::shape).or(self.shapes.get(input).map(Vec::as_slice))
+    }
+
+    /// The type of each of these inputs.
+    pub(crate) fn types(&self, inputs: &[Input]) -> Verdict<Vec<TensorType>> {
+        let sizes = self.sizes(inputs)?;
+        let ty = |input @ Input { name, dtype, .. }: &Input| {
+            if let Some(value) = self.values.get(name).filter(|value| value.dtype() != *dtype) {
+                return Err(format!("input '{name}' must hold {dtype}, but holds {}", value.dtype()));
+            }
+            let size = |dim: &Dim| {
+                match dim {
+                Dim::Fixed(size) => Ok(*size),
+                Dim::Named(dim) => sizes.get(&**dim).copied().ok_or_else(|| {
+                    format!("the dimension '{dim}' of input '{name}' has no size; give the input, or bind the dimension")
+                }),
+            }
+            };
+            let shape = match (self.shape(name), &input.dims) {
+                (Some(shape), _) => shape.to_vec(),
+                (None, Some(dims)) => dims.iter().map(size).collect::<Verdict<_>>()?,
+                (None, None) => {
+                    return Err(format!("the model declares no shape for input '{name}'; give the input"));
+                }
+            };
+            TensorType::new(*dtype, &shape).map_err(|cause| format!("input '{name}': {cause}"))
+        };
+        inputs.iter().map(ty).collect()
+    }
+
+    /// The named dimensions that are bound, directly or by an input's shape.
+    fn sizes<'a>(&'a self, inputs: &'a [Input]) -> Verdict<BTreeMap<&'a str, usize>> {
+        let mut sizes: BTreeMap<&str, usize> =
+            self.dims.iter().map(|(name, &size)| (&**name, size)).collect();
+        for Input { name, dims, .. } in inputs {
+            let (Some(shape), Some(dims)) = (self.shape(name), dims) else { continue };
+            if !fits(dims, shape) {
+                return Err(format!("input '{name}' must have shape {}, but has {shape:?}", list(dims)));
+            }
+            for (dim, &size) in dims.iter().zip(shape) {
+                let Dim::Named(dim) = dim else { continue };
+                if let Some(other) = sizes.insert(dim, size).filter(|&other| other != size) {
+                    return Err(format!(
+                        "input '{name}' has shape {shape:?}, so the dimension '{dim}' is {size}, but elsewhere it is {other}"
+                    ));
+                }
+            }
+        }
+        Ok(sizes)
+    }
+}
+
+/// What a model says of an input or an output.
+#[derive(Default)]
+pub(crate) struct Declared {
+    pub dtype: Option<DType>,
+    pub dims: Option<Vec<Dim>>,
+}
+
+impl Declared {
+    pub fn read(info: &proto::ValueInfo) -> Verdict<Self> {
+        let tensor = match &info.ty {
+            Some(proto::Type { tensor: Some(tensor), .. }) => tensor,
+            Some(proto::Type { sequence: Some(()), .. }) => return Err("sequences are not supported".into()),
+            Some(proto::Type { map: Some(()), .. }) => return Err("maps are not supported".into()),
+            Some(proto::Type { optional: Some(()), .. }) => return Err("optionals are not supported".into()),
+            Some(proto::Type { sparse_tensor: Some(()), .. }) => {
+                return Err("sparse tensors are supported only as constants".into());
+            }
+            _ => return Ok(Self::default()),
+        };
+        let dim = |(axis, dim): (usize, &proto::Dimension)| match (dim.size.map(usize::try_from), &*dim.name)
+        {
+            (Some(Ok(size)), _) => Dim::Fixed(size),
+            (_, "" | "?") => Dim::Named(format!("{}.{axis}", info.name)),
+            (_, name) => Dim::Named(name.into()),
+        };
+        Ok(Self {
+            dtype: (tensor.data_type != 0).then(|| dtype(tensor.data_type.into())).transpose()?,
+            dims: tensor.shape.as_ref().map(|shape| shape.dims.iter().enumerate().map(dim).collect()),
+        })
+    }
+
+    /// Checks a computed type against what is fixed here.
+    pub fn check(&self, found: &TensorType) -> Verdict {
+        match (self.dtype, &self.dims) {
+            (Some(dtype), _) if dtype != found.dtype() => {
+                Err(format!("is declared to hold {dtype}, but holds {}", found.dtype()))
+            }
+            (_, Some(dims)) if !fits(dims, found.shape()) => {
+                Err(format!("is declared with shape {}, but has {:?}", list(dims), found.shape()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn fits(dims: &[Dim], shape: &[usize]) -> bool {
+    dims.len() == shape.len()
+        && dims.iter().zip(shape).all(|(dim, size)| !matches!(dim, Dim::Fixed(fixed) if fixed != size))
+}
+
+fn list(dims: &[Dim]) -> String {
+    format!("[{}]", dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", "))
+}
