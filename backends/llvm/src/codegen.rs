@@ -1,5 +1,6 @@
 //! Runs LLVM on a module's phases.
 
+use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, OnceLock};
@@ -9,6 +10,7 @@ use dnnc_ir::{Diagnostic, Location, Module, Result};
 use dnnc_runtime::host::Program;
 use inkwell::OptimizationLevel;
 use inkwell::context::Context;
+use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{
     CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple,
@@ -19,9 +21,14 @@ use crate::emit::Emitter;
 use crate::plan::{PhaseFunction, Plan};
 use crate::translate::translate;
 
-/// Clean-up only. Nothing here unrolls, vectorises or reassociates, so the loops stay as they were scheduled.
-const PIPELINE: &str = "function(early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,\
-                        loop-mssa(licm<allowspeculation>),early-cse,simplifycfg)";
+/// Clean-up only. Nothing here unrolls or vectorises, so the loops stay as they were scheduled. `instcombine` is
+/// left out: it rewrites the choices that x86 would do with one `max` or `min` into several instructions.
+const PIPELINE: &str = "function(early-cse<memssa>,simplifycfg,instsimplify,loop-mssa(licm<allowspeculation>),early-cse,simplifycfg)";
+
+/// Instructions stay in the schedule's order. LLVM's schedulers hoist a register tile's loads until it spills, to
+/// hide latency that out-of-order cores hide anyway.
+const OPTIONS: [&CStr; 4] =
+    [c"dnnc", c"-enable-misched=false", c"-enable-post-misched=false", c"-post-RA-scheduler=false"];
 
 /// An object takes phases until it has this many ops, which outweigh the cost of setting LLVM up for it.
 const OPS_PER_OBJECT: usize = 1500;
@@ -119,13 +126,20 @@ fn with_llvm<R>(
     finish(llvm, &machine)
 }
 
+/// Sets up what LLVM keeps in globals. It is linked statically, so no other library sees them.
+#[allow(unsafe_code)]
+fn initialize() {
+    let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
+    Target::initialize_x86(&config);
+    Target::initialize_aarch64(&config);
+    let options = OPTIONS.map(CStr::as_ptr);
+    // SAFETY: the array holds so many static C strings, and no compilation starts before this returns.
+    unsafe { LLVMParseCommandLineOptions(options.len() as i32, options.as_ptr(), c"".as_ptr()) };
+}
+
 fn target_machine(cpu: &Cpu) -> Result<TargetMachine> {
-    static TARGETS: Once = Once::new();
-    TARGETS.call_once(|| {
-        let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
-        Target::initialize_x86(&config);
-        Target::initialize_aarch64(&config);
-    });
+    static INITIALIZED: Once = Once::new();
+    INITIALIZED.call_once(initialize);
     let triple = TargetTriple::create(cpu.triple());
     let (name, features) = (cpu.architecture().baseline(), cpu.feature_string());
     let (level, reloc, model) = (OptimizationLevel::Default, RelocMode::PIC, CodeModel::Small);

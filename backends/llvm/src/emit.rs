@@ -19,8 +19,11 @@ use inkwell::module::Module;
 use inkwell::types::{BasicTypeEnum, VectorType};
 use inkwell::values::{BasicValueEnum, InstructionOpcode};
 
-pub(crate) use self::memory::Bounds;
+pub(crate) use self::memory::{Address, Bounds, Placement};
 use crate::Cpu;
+
+/// The longest vector. Schedules stay near the size of a register, and LLVM's time grows steeply beyond it.
+pub(crate) const MAX_LANES: usize = 64;
 
 /// An LLVM module, and a place in it where instructions go.
 pub(crate) struct Emitter<'c> {

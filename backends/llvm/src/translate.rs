@@ -12,11 +12,8 @@ use dnnc_dialects::scalar::{Apply, Check, Constant};
 use dnnc_ir::{DType, Interval, Module, OpRef, RegionId, Result, Scalar, Value};
 use inkwell::values::PointerValue;
 
-use crate::emit::{Bounds, Emitter, Register};
+use crate::emit::{Address, Bounds, Emitter, MAX_LANES, Placement, Register};
 use crate::plan::PhaseFunction;
-
-/// The longest vector. Schedules stay near the size of a register, and LLVM's time grows steeply beyond it.
-const MAX_LANES: usize = 64;
 
 /// Defines a phase's function. A failed check returns its message's position in `messages`, from 1.
 pub(crate) fn translate(emitter: &Emitter<'_>, phase: &PhaseFunction<'_>, messages: &[String]) -> Result {
@@ -47,9 +44,9 @@ impl<'c> Translator<'_, 'c> {
         self.registers.extend(module.arguments(region).iter().copied().zip(arguments.iter().copied()));
         for op in module.ops(region) {
             let mut lengths = op.results().iter().filter_map(|&result| module.ty(result).lanes());
-            if let Some(lanes) = lengths.find(|lanes| !(1..=MAX_LANES).contains(lanes)) {
+            if let Some(lanes) = lengths.find(|&lanes| lanes > MAX_LANES) {
                 return Err(
-                    op.error(format!("gives a vector of {lanes} lanes, but the host has 1 to {MAX_LANES}"))
+                    op.error(format!("gives a vector of {lanes} lanes, but the host's limit is {MAX_LANES}"))
                 );
             }
             let results = self.op(op)?;
@@ -66,7 +63,8 @@ impl<'c> Translator<'_, 'c> {
         } else if let Some(load) = op.get::<Load>() {
             let fill = load.fill.unwrap_or(Scalar::zero(self.dtype(op.result())));
             let mask = operands.get(1).copied();
-            emitter.load(self.address(op, load.offset, bounds(mask)), load.lanes.unwrap_or(1), mask, fill)
+            let address = self.address(op, load.offset, bounds(mask));
+            emitter.load(address, load.lanes.unwrap_or(1), mask, fill, placement(op))
         } else if let Some(Affine { map }) = op.get() {
             self.affine(op, &map.results[0])
         } else if let Some(&Constant { value }) = op.get() {
@@ -102,7 +100,7 @@ impl<'c> Translator<'_, 'c> {
             let mask = operands.get(2).copied();
             emitter.store(self.address(op, offset, bounds(mask)), operands[1], mask);
         } else if let Some(&Prefetch { offset }) = op.get() {
-            emitter.prefetch(self.address(op, offset, Bounds::Unknown));
+            emitter.prefetch(self.address(op, offset, Bounds::Unknown), self.dtype(op.operands()[0]));
         } else if let Some(&View { offset }) = op.get() {
             let whole = self.buffers[&op.operands()[0]];
             let part = emitter.advance(whole, DType::U8, self.index(offset as i64), Bounds::Inside);
@@ -128,7 +126,7 @@ impl<'c> Translator<'_, 'c> {
             let last = emitter.do_while(&[&[start], initial].concat(), |carried| {
                 let yielded = self.region(op.body(), carried)?;
                 let counter = self.sum(carried[0], self.index(1));
-                Ok(([&[counter], &yielded[..]].concat(), emitter.lt(counter, end)))
+                Ok(([&[counter], &yielded[..]].concat(), emitter.ne(counter, end)))
             })?;
             Ok(last[1..].to_vec())
         })
@@ -141,15 +139,18 @@ impl<'c> Translator<'_, 'c> {
         self.emitter.constant(value, self.module.ty(op.result()).lanes().unwrap_or(1))
     }
 
-    /// The address of an access. The offset is a step of its own, so accesses share the base in one register.
-    fn address(&self, op: OpRef<'_>, offset: i64, bounds: Bounds) -> PointerValue<'c> {
+    fn address(&self, op: OpRef<'_>, offset: i64, bounds: Bounds) -> Address<'c> {
         let (buffer, position) = (op.operands()[0], op.operands()[1]);
-        let dtype = self.dtype(buffer);
         // Only the sum must be in the buffer. The base is too if it lies between that and the start.
         let between = offset == 0 || (offset > 0 && self.range(position).low >= 0);
         let bounds = if between { bounds } else { Bounds::Unknown };
-        let base = self.emitter.advance(self.buffers[&buffer], dtype, self.registers[&position], bounds);
-        if offset == 0 { base } else { self.emitter.advance(base, dtype, self.index(offset), bounds) }
+        let base = self.emitter.advance(
+            self.buffers[&buffer],
+            self.dtype(buffer),
+            self.registers[&position],
+            bounds,
+        );
+        Address { base, offset, bounds }
     }
 
     /// The registers of those values that are no buffers.
@@ -165,4 +166,12 @@ impl<'c> Translator<'_, 'c> {
 /// A masked access may start outside its buffer.
 fn bounds(mask: Option<Register<'_>>) -> Bounds {
     if mask.is_some() { Bounds::Unknown } else { Bounds::Inside }
+}
+
+/// A loop that carries vectors is a register tile, whose schedule has spent every register. Merging or hoisting
+/// a load there, as of the pixels that neighbouring taps share, would keep a value alive and spill another.
+fn placement(load: OpRef<'_>) -> Placement {
+    let is_vector = |&value: &Value| load.module().ty(value).lanes().is_some();
+    let is_tile = |op: OpRef<'_>| op.is::<For>() && op.results().iter().any(is_vector);
+    if load.ancestors().any(is_tile) { Placement::Pinned } else { Placement::Free }
 }

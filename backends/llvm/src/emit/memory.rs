@@ -4,7 +4,7 @@ use dnnc_ir::{DType, Scalar};
 use inkwell::module::Linkage;
 use inkwell::values::{BasicValue, InstructionValue, PointerValue};
 
-use super::{Emitter, Form, Register, built, repeated};
+use super::{Emitter, Form, MAX_LANES, Register, built, repeated};
 
 /// Whether an address is known to lie within its buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,14 +13,35 @@ pub(crate) enum Bounds {
     Unknown,
 }
 
+/// Where an access starts.
+#[derive(Clone, Copy)]
+pub(crate) struct Address<'c> {
+    /// What neighbouring accesses share, and so keep in one register.
+    pub(crate) base: PointerValue<'c>,
+    /// The distance from there, in elements.
+    pub(crate) offset: i64,
+    /// Holds for the base and for the sum.
+    pub(crate) bounds: Bounds,
+}
+
+/// Whether LLVM may merge a load with an equal one, or move it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Free,
+    Pinned,
+}
+
+/// Loads under one scalar mask share a conditional move if their offsets lie in one window of this many elements.
+const FILL_WINDOW: i64 = 64;
+
 /// The type of elements in memory.
 fn stored(dtype: DType) -> DType {
     if dtype == DType::Bool { DType::U8 } else { dtype }
 }
 
 /// A view of a view may start at any byte, and neither architecture gains from knowing more.
-fn unaligned(access: Option<InstructionValue<'_>>) {
-    access.and_then(|access| access.set_alignment(1).ok()).expect("loads and stores have an alignment");
+fn unaligned(access: InstructionValue<'_>) {
+    access.set_alignment(1).expect("loads and stores have an alignment");
 }
 
 impl<'c> Emitter<'c> {
@@ -46,25 +67,32 @@ impl<'c> Emitter<'c> {
     /// Reads consecutive elements. The mask has one lane or as many as the result.
     pub(crate) fn load(
         &self,
-        address: PointerValue<'c>,
+        address: Address<'c>,
         lanes: usize,
         mask: Option<Register<'c>>,
         fill: Scalar,
+        placement: Placement,
     ) -> Register<'c> {
-        let filled = self.constant(Scalar::from_bits(stored(fill.dtype()), fill.bits()), lanes);
+        let (dtype, fill) = (fill.dtype(), Scalar::from_bits(stored(fill.dtype()), fill.bits()));
+        let form = Form { dtype: fill.dtype(), lanes };
+        let at = |address| self.resolve(address, dtype);
         let value = match mask {
-            None => self.load_whole(address, filled.form),
+            None => self.load_whole(at(address), form, placement),
             Some(mask) if mask.form.lanes == 1 => {
-                self.load_whole(self.address_or(mask, address, filled), filled.form)
+                self.load_whole(at(self.address_or_fill(mask, address, fill)), form, placement)
             }
-            Some(mask) => self.load_masked(address, self.and(mask, self.real_lanes(mask.form)), filled),
+            Some(mask) => {
+                let mask = self.and(mask, self.real_lanes(mask.form));
+                self.load_masked(at(address), mask, self.constant(fill, lanes))
+            }
         };
-        self.cast(value, fill.dtype())
+        self.cast(value, dtype)
     }
 
     /// Writes consecutive elements. The mask has one lane or as many as the value.
-    pub(crate) fn store(&self, address: PointerValue<'c>, value: Register<'c>, mask: Option<Register<'c>>) {
-        let value = self.cast(value, stored(value.dtype()));
+    pub(crate) fn store(&self, address: Address<'c>, value: Register<'c>, mask: Option<Register<'c>>) {
+        let (address, value) =
+            (self.resolve(address, value.dtype()), self.cast(value, stored(value.dtype())));
         match mask {
             None => self.store_whole(address, value),
             Some(mask) if mask.form.lanes == 1 => self.when(mask, || self.store_whole(address, value)),
@@ -73,13 +101,18 @@ impl<'c> Emitter<'c> {
     }
 
     /// Asks for an address to be brought into the second-level cache.
-    pub(crate) fn prefetch(&self, address: PointerValue<'c>) {
+    pub(crate) fn prefetch(&self, address: Address<'c>, dtype: DType) {
+        let address = self.resolve(address, dtype);
         let [read, second_level, data] = [0, 2, 1].map(|flag| self.number(flag).into());
         let operands = [address.into(), read, second_level, data];
         self.call_intrinsic("llvm.prefetch", &[address.get_type().into()], &operands);
     }
 
-    fn load_whole(&self, address: PointerValue<'c>, form: Form) -> Register<'c> {
+    fn resolve(&self, Address { base, offset, bounds }: Address<'c>, dtype: DType) -> PointerValue<'c> {
+        if offset == 0 { base } else { self.advance(base, dtype, self.constant(offset.into(), 1), bounds) }
+    }
+
+    fn load_whole(&self, address: PointerValue<'c>, form: Form, placement: Placement) -> Register<'c> {
         let padded = form.lanes != form.width();
         if padded && self.cpu.has_masked_load(form.dtype) {
             let zeros = self.constant(Scalar::zero(form.dtype), form.lanes);
@@ -87,7 +120,9 @@ impl<'c> Emitter<'c> {
         }
         let exact = repeated(self.ty(form.with_lanes(1)), form.lanes);
         let raw = built(self.builder.build_load(exact, address, ""));
-        unaligned(raw.as_instruction_value());
+        let load = raw.as_instruction_value().expect("a load is not folded");
+        unaligned(load);
+        load.set_volatile(placement == Placement::Pinned).expect("a load may be volatile");
         let picks = (0..form.width()).map(|at| at.min(form.lanes));
         Register::new(if padded { self.permute(raw, exact.const_zero(), picks) } else { raw }, form)
     }
@@ -106,7 +141,7 @@ impl<'c> Emitter<'c> {
         }
         // LLVM splits a store of an odd length into powers of two.
         let exact = if padded { self.permute(raw, raw, 0..form.lanes) } else { raw };
-        unaligned(Some(built(self.builder.build_store(address, exact))));
+        unaligned(built(self.builder.build_store(address, exact)));
     }
 
     fn store_masked(&self, address: PointerValue<'c>, value: Register<'c>, mask: Register<'c>) {
@@ -114,27 +149,24 @@ impl<'c> Emitter<'c> {
         self.call_intrinsic("llvm.masked.store", &overloads, &[value.raw, address.into(), mask.raw]);
     }
 
-    /// `address` if the condition holds, else the address of a constant, with no branch.
-    fn address_or(
-        &self,
-        condition: Register<'c>,
-        address: PointerValue<'c>,
-        constant: Register<'c>,
-    ) -> PointerValue<'c> {
-        let Register { raw, form, constant } = constant;
-        let name = format!("fill.{}x{}.{:x}", form.width(), form.dtype, constant.map_or(0, Scalar::bits));
-        let global = self.module.get_global(&name).unwrap_or_else(|| {
-            let global = self.module.add_global(raw.get_type(), None, &name);
-            global.set_initializer(&raw);
+    /// `address` if the condition holds, else one at which there is nothing but `fill`. It needs no branch.
+    fn address_or_fill(&self, condition: Register<'c>, address: Address<'c>, fill: Scalar) -> Address<'c> {
+        let name = format!("fill.{}.{:x}", fill.dtype(), fill.bits());
+        let filled = self.module.get_global(&name).unwrap_or_else(|| {
+            let elements = self.constant(fill, FILL_WINDOW as usize + MAX_LANES).raw;
+            let global = self.module.add_global(elements.get_type(), None, &name);
+            global.set_initializer(&elements);
+            global.set_alignment(64);
             global.set_constant(true);
             global.set_linkage(Linkage::Private);
-            global.set_unnamed_addr(true);
             global
         });
+        let offset = address.offset.rem_euclid(FILL_WINDOW);
+        let window = self.resolve(Address { offset: address.offset - offset, ..address }, fill.dtype());
         let chosen = built(self.builder.build_select(
             condition.raw.into_int_value(),
-            address,
-            global.as_pointer_value(),
+            window,
+            filled.as_pointer_value(),
             "",
         ));
         if let Some(select) = chosen.as_instruction_value() {
@@ -142,6 +174,6 @@ impl<'c> Emitter<'c> {
             (select.set_metadata(self.context.metadata_node(&[]), self.context.get_kind_id("unpredictable")))
                 .expect("the metadata is a node");
         }
-        chosen.into_pointer_value()
+        Address { base: chosen.into_pointer_value(), offset, bounds: Bounds::Unknown }
     }
 }

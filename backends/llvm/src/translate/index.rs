@@ -32,19 +32,14 @@ impl<'c> Translator<'_, 'c> {
     }
 
     fn expression(&self, expr: &AffineExpr, dims: &[Register<'c>], ranges: &[Interval]) -> Register<'c> {
-        let emitter = self.emitter;
-        let divide = |inner: &AffineExpr, divisor| {
-            let dividend = self.expression(inner, dims, ranges);
-            (dividend, self.floor_div(dividend, inner.range(ranges), divisor))
-        };
         let terms = expr.terms().iter().map(|(atom, coefficient)| {
+            let divide = |inner: &AffineExpr, divisor| {
+                self.divide(self.expression(inner, dims, ranges), inner.range(ranges), divisor)
+            };
             let value = match atom {
                 Atom::Dim(dim) => dims[*dim],
-                Atom::FloorDiv(inner, divisor) => divide(inner, *divisor).1,
-                Atom::Mod(inner, divisor) => {
-                    let (dividend, quotient) = divide(inner, *divisor);
-                    emitter.sub(dividend, emitter.mul(quotient, *divisor))
-                }
+                Atom::FloorDiv(inner, divisor) => divide(inner, *divisor).0,
+                Atom::Mod(inner, divisor) => divide(inner, *divisor).1,
             };
             if *coefficient == 1 { value } else { self.product(value, self.index(*coefficient)) }
         });
@@ -53,14 +48,17 @@ impl<'c> Translator<'_, 'c> {
         terms.chain(constant).reduce(|sum, term| self.sum(sum, term)).unwrap_or_else(|| self.index(0))
     }
 
-    fn floor_div(&self, dividend: Register<'c>, range: Interval, divisor: i64) -> Register<'c> {
+    /// The quotient, rounded down, and the remainder. LLVM drops the one that is not used.
+    fn divide(&self, dividend: Register<'c>, range: Interval, divisor: i64) -> (Register<'c>, Register<'c>) {
         let emitter = self.emitter;
-        let unsigned = |x| emitter.bitcast(emitter.div(emitter.bitcast(x, DType::U64), divisor), DType::I64);
+        let (unsigned, signed) = (|x| emitter.bitcast(x, DType::U64), |x| emitter.bitcast(x, DType::I64));
         if range.low >= 0 {
-            return unsigned(dividend);
+            let dividend = unsigned(dividend);
+            return (signed(emitter.div(dividend, divisor)), signed(emitter.rem(dividend, divisor)));
         }
         // For a negative `x`, `floor(x / d)` is `!(!x / d)`, and `!x` is not negative.
         let sign = emitter.shr(dividend, 63);
-        emitter.xor(unsigned(emitter.xor(dividend, sign)), sign)
+        let quotient = emitter.xor(signed(emitter.div(unsigned(emitter.xor(dividend, sign)), divisor)), sign);
+        (quotient, emitter.sub(dividend, emitter.mul(quotient, divisor)))
     }
 }

@@ -1,6 +1,7 @@
 //! Compiles hand-written `loop` IR, and compares what it computes with the interpreter.
 
 mod accuracy;
+mod assembly;
 mod control;
 mod functions;
 mod harness;

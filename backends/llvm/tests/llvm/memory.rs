@@ -80,6 +80,23 @@ fn a_false_mask_keeps_an_access_from_a_wild_address() {
 }
 
 #[test]
+fn a_scalar_mask_fills_at_any_offset() {
+    let mut kernel = Kernel::new([numbers(DType::F32, 400)]);
+    let mut body = "%inside = scalar.eq %task, %zero
+                    %from = loop.affine %task {map = affine_map<(d0) -> (d0 + 100)>}
+                    %at = loop.affine %task {map = affine_map<(d0) -> (d0 * 64)>}\n"
+        .to_string();
+    for offset in [-65, -1, 0, 63, 64, 191] {
+        let output = kernel.output(DType::F32, 128);
+        body += &format!(
+            "{output}_x = loop.load %in0, %from, %inside {{lanes = 64, offset = {offset}, fill = 9.0 : f32}}
+             loop.store {output}, %at, {output}_x\n"
+        );
+    }
+    kernel.phase(2, &body).check();
+}
+
+#[test]
 fn scratch_buffers_are_apart_and_can_be_viewed() {
     let mut kernel = Kernel::new([numbers(DType::F32, 600)]);
     kernel.output(DType::I32, 600);
