@@ -20,7 +20,7 @@ use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 use std::process::ExitCode;
 
-use dnnc_ir::text::{self, SEPARATOR, Source, TextFile};
+use dnnc_ir::text::{self, SEPARATOR, Source};
 use dnnc_ir::{Diagnostic, Location, Module, PassManager, PassRegistry, Registry, Result};
 
 use self::arguments::Arguments;
@@ -119,9 +119,12 @@ fn write(modules: &[Module], arguments: &Arguments, failed: bool) -> Result {
     if failed {
         return Ok(());
     }
-    let mut file = TextFile::new(path, options);
-    modules.iter().for_each(|module| file.push(module));
-    file.write().map_err(|error| io_error(&format!("write '{}'", path.display()), &error))
+    match text::save_all(modules, options, path) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(io_error(&format!("write '{}'", path.display()), &error))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn print(text: &str) -> Result {

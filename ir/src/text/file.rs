@@ -1,10 +1,9 @@
 //! Writes printed modules to a file, with their large tensors in a side file.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use dnnc_file::{destination, write_whole};
 
 use super::print::{LargeElements, PrintOptions, print, print_with};
 use super::side_file::SideFileWriter;
@@ -12,68 +11,36 @@ use super::source::SEPARATOR;
 use crate::Module;
 
 /// Writes a module to `path`, and its large tensors to that path plus `.weights`, each whole or not at all.
+///
+/// A device or a pipe has nothing beside it, so it gets large tensors in hex.
 pub fn save(module: &Module, options: PrintOptions, path: &Path) -> io::Result<()> {
-    let mut file = TextFile::new(path, options);
-    file.push(module);
-    file.write()
+    save_all(std::slice::from_ref(module), options, path)
 }
 
-/// A file of any number of modules, which share a side file. See [`save`].
-pub struct TextFile {
-    path: PathBuf,
-    options: PrintOptions,
-    parts: Vec<String>,
-    side_file: SideFileWriter,
-    /// A device or a pipe is written in place, and has nothing beside it.
-    is_stream: bool,
+/// Like [`save`], for modules that share one side file and have a [`SEPARATOR`] between them.
+pub fn save_all(modules: &[Module], options: PrintOptions, path: &Path) -> io::Result<()> {
+    let side_path = destination(path)?.filter(|_| !options.elide_weights).map(|text| side_path(&text));
+    let side_name = side_path.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
+    let mut blobs = SideFileWriter::default();
+    let part = |module| match &side_name {
+        Some(name) => {
+            print_with(module, options, LargeElements::SideFile { name, blobs: &mut blobs, used: false })
+        }
+        None => print(module, options),
+    };
+    let text = modules.iter().map(part).collect::<Vec<_>>().join(&format!("{SEPARATOR}\n"));
+    // Nested, so that both files are complete before either replaces an older one.
+    write_whole(path, |out| {
+        out.write_all(text.as_bytes())?;
+        out.flush()?;
+        match &side_path {
+            Some(side_path) if !blobs.is_empty() => write_whole(side_path, |out| blobs.write(out)),
+            _ => Ok(()),
+        }
+    })
 }
 
-impl TextFile {
-    /// Starts a file. Nothing is written yet.
-    pub fn new(path: &Path, options: PrintOptions) -> Self {
-        let is_stream = path.metadata().is_ok_and(|metadata| !metadata.is_file());
-        let target = if path.is_symlink() && !is_stream { path.canonicalize().ok() } else { None };
-        let path = target.unwrap_or_else(|| path.into());
-        Self { path, options, parts: Vec::new(), side_file: SideFileWriter::default(), is_stream }
-    }
-
-    /// Adds a module.
-    pub fn push(&mut self, module: &Module) {
-        if self.is_stream || self.options.elide_weights {
-            return self.parts.push(print(module, self.options));
-        }
-        let large =
-            LargeElements::SideFile { name: &self.side_name(), blobs: &mut self.side_file, used: false };
-        self.parts.push(print_with(module, self.options, large));
-    }
-
-    /// Writes the modules, with a [`SEPARATOR`] between each two.
-    pub fn write(self) -> io::Result<()> {
-        let text = self.parts.join(&format!("{SEPARATOR}\n"));
-        if self.is_stream {
-            return File::create(&self.path)?.write_all(text.as_bytes());
-        }
-        let staged_text = self.stage(|out| out.write_all(text.as_bytes()))?;
-        if !self.side_file.is_empty() {
-            self.stage(|out| self.side_file.write(out))?
-                .persist(self.path.with_file_name(self.side_name()))?;
-        }
-        staged_text.persist(&self.path)?;
-        Ok(())
-    }
-
-    fn side_name(&self) -> String {
-        format!("{}.weights", self.path.file_name().unwrap_or_default().display())
-    }
-
-    /// Fills a temporary file in the same directory, where renaming it is atomic.
-    fn stage(&self, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<NamedTempFile> {
-        let directory = self.path.parent().unwrap_or(Path::new(""));
-        // Unlike the usual temporary file, this one gets the permissions of any new file.
-        let file = tempfile::Builder::new().make_in(directory, |path| File::create_new(path))?;
-        let mut out = BufWriter::new(file.as_file());
-        fill(&mut out)?;
-        out.into_inner()?;
-        Ok(file)
-    }
+/// The text has to spell this name, so it is made valid UTF-8.
+fn side_path(text: &Path) -> PathBuf {
+    text.with_file_name(format!("{}.weights", text.file_name().unwrap_or_default().display()))
 }

@@ -48,7 +48,7 @@ impl SideFileWriter {
         self.blobs.is_empty()
     }
 
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut words = vec![MAGIC, VERSION, self.blobs.len() as u64];
         let mut end = 24 * (1 + self.blobs.len());
         for (&fingerprint, tensor) in &self.blobs {
