@@ -129,6 +129,10 @@ impl Op for Call {
         expect_types("results", &module.types(op.results()), &callee.function_type.results)
     }
 
+    fn callee(&self) -> Option<&str> {
+        Some(&self.callee)
+    }
+
     fn effect(&self) -> Effect {
         Effect::Write
     }

@@ -40,6 +40,11 @@ pub trait Op: Spelled + Key + fmt::Debug + Send + Sync {
         None
     }
 
+    /// The name of the function that the op runs, so that the verifier can refuse recursion.
+    fn callee(&self) -> Option<&str> {
+        None
+    }
+
     /// What the op does besides computing its results.
     fn effect(&self) -> Effect {
         Effect::None

@@ -88,7 +88,8 @@ impl Registry {
         check.ok_or_else(|| format!("{encoding} is not a known tensor encoding"))?(encoding, ty)
     }
 
-    fn owner(&self, name: &str) -> Option<&Dialect> {
+    /// The dialect that a dotted name belongs to.
+    pub(crate) fn owner(&self, name: &str) -> Option<&Dialect> {
         self.dialects.get(name.split_once('.')?.0)
     }
 

@@ -9,8 +9,10 @@
 //!    - An operand is defined earlier in the op's region or in one around it, and not outside the
 //!      nearest isolated op.
 //!    - Tensors have at most [`MAX_RANK`] axes, vectors 1 to [`MAX_LANES`] lanes, and buffers at most
-//!      2⁴⁰ elements. A tensor's encoding passes [`Registry::check_encoding`].
-//!    - No function calls itself, directly or through others.
+//!      2⁴⁰ elements. A tensor's encoding passes [`Registry::check_encoding`]. A dialect's own type
+//!      belongs to a registered dialect.
+//!    - No function calls itself, directly or through others, by any op with an
+//!      [`Op::callee`](crate::Op::callee).
 //! 2. Types: [`Op::infer`](crate::Op::infer) accepts each op's operands, and gives its result types.
 //! 3. Each op's own rules: [`Op::verify`](crate::Op::verify) accepts it, after the ops that it holds.
 
@@ -18,7 +20,7 @@ use dnnc_tensor::MAX_ELEMENTS;
 use rustc_hash::FxHashSet;
 use slotmap::SecondaryMap;
 
-use crate::func::{self, Call, Func};
+use crate::func::{self, Func};
 use crate::{Effect, Module, OpId, OpRef, RegionId, Registry, Result, Results, Type, Value, Verdict};
 
 /// The most axes that a tensor type may have.
@@ -65,6 +67,9 @@ pub(crate) fn check_type(ty: &Type, registry: &Registry) -> Verdict {
         Type::Tensor(tensor) => registry.check_encoding(tensor),
         Type::Buffer(buffer) if buffer.len > MAX_ELEMENTS => {
             Err(format!("a memref has at most 2^40 elements, not {}", buffer.len))
+        }
+        Type::Dialect(name, _) if registry.owner(name).is_none() => {
+            Err(format!("!{name} belongs to no registered dialect"))
         }
         Type::Function(function) => {
             function.inputs.iter().chain(&function.results).try_for_each(|ty| check_type(ty, registry))
@@ -127,7 +132,7 @@ impl<'m> Structure<'m> {
             return Err(op.error(format!("has {found} region{plural}, but needs {needed}")));
         }
         self.operands(op, scope)?;
-        if op.is::<Call>() {
+        if op.operator().callee().is_some() {
             self.calls[scope.function].push(op);
         }
         for &region in op.regions() {
@@ -195,7 +200,7 @@ impl<'m> Structure<'m> {
     }
 }
 
-/// Searches the call graph depth first. A call of no known function is left to [`Call`] to report.
+/// Searches the call graph depth first. A call of no known function is left to its op to report.
 fn refuse_recursion(module: &Module, calls: &SecondaryMap<OpId, Vec<OpRef<'_>>>) -> Result {
     enum Visit {
         Open,
@@ -211,7 +216,7 @@ fn refuse_recursion(module: &Module, calls: &SecondaryMap<OpId, Vec<OpRef<'_>>>)
                 path.pop();
                 continue;
             };
-            let name = &call.get::<Call>().expect("only calls are listed").callee;
+            let name = call.operator().callee().expect("only calls are listed");
             let Some(callee) = func::lookup(module, name).map(OpRef::id) else { continue };
             match visits.get(callee) {
                 Some(Visit::Open) => return Err(call.error(format!("calls @{name} recursively"))),

@@ -41,6 +41,9 @@ impl WindowAxis {
         {
             return Err("needs window sizes, strides and dilations from 1 to 2^24".into());
         }
+        if dnnc_tensor::element_count(sizes).is_err() {
+            return Err(format!("has a window {sizes:?} of more than 2^40 taps"));
+        }
         let axis = |axis: usize| Self {
             size: sizes[axis],
             stride: strides.get(axis).copied().unwrap_or(1),

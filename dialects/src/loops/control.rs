@@ -39,7 +39,14 @@ impl Op for Launch {
         if op.ancestors().nth(1).is_some() {
             return Err("must be directly in a function".into());
         }
+        if !func.function_type.results.is_empty() {
+            return Err(format!("launches @{}, which has results", self.callee));
+        }
         expect_types("operands", &module.types(op.operands()), &func.function_type.inputs)
+    }
+
+    fn callee(&self) -> Option<&str> {
+        Some(&self.callee)
     }
 
     fn effect(&self) -> Effect {

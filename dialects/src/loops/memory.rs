@@ -4,7 +4,10 @@ use dnnc_ir::func::expect_types;
 use dnnc_ir::{AffineMap, BufferType, DType, Effect, Op, Results, Type, Verdict, define_op};
 
 /// Splits off the buffer and the position with which an access's operands begin.
-fn place(types: &[Type]) -> Verdict<(BufferType, &[Type])> {
+fn place(types: &[Type], offset: i64) -> Verdict<(BufferType, &[Type])> {
+    if offset.unsigned_abs() > 1 << 48 {
+        return Err(format!("needs an offset from -2^48 to 2^48, but found {offset}"));
+    }
     match types {
         [Type::Buffer(buffer), Type::Index, rest @ ..] => Ok((*buffer, rest)),
         _ => Err("needs a memref and an index as its first operands".into()),
@@ -59,7 +62,7 @@ define_op! {
 
 impl Op for Load {
     fn infer(&self, types: &[Type]) -> Verdict<Results> {
-        let (buffer, rest) = place(types)?;
+        let (buffer, rest) = place(types, self.offset)?;
         match rest {
             [] => {}
             [mask] => check_mask(mask, self.lanes)?,
@@ -88,7 +91,7 @@ define_op! {
 
 impl Op for Store {
     fn infer(&self, types: &[Type]) -> Verdict<Results> {
-        let (buffer, rest) = place(types)?;
+        let (buffer, rest) = place(types, self.offset)?;
         let value = match rest {
             [value] => value,
             [value, mask] => check_mask(mask, value.lanes()).map(|()| value)?,
@@ -115,7 +118,7 @@ define_op! {
 
 impl Op for Prefetch {
     fn infer(&self, types: &[Type]) -> Verdict<Results> {
-        expect_types("further operands", place(types)?.1, &[]).map(|()| Results::none())
+        expect_types("further operands", place(types, self.offset)?.1, &[]).map(|()| Results::none())
     }
 
     fn effect(&self) -> Effect {

@@ -1,8 +1,8 @@
 //! The structured op, and the ops that only its body may hold.
 
 use dnnc_ir::func::expect_types;
+use dnnc_ir::{AffineExpr, Atom, define_op, operands};
 use dnnc_ir::{AffineMap, DType, Interval, Op, OpRef, Results, Scalar, TensorType, Type, Verdict};
-use dnnc_ir::{define_op, operands};
 
 use super::{Schedule, Yield};
 use crate::graph::shape::{all_tensors, check_len};
@@ -71,7 +71,7 @@ impl Generic {
 
     fn check_read(&self, map: &AffineMap, operand: &TensorType) -> Verdict {
         let extents = self.extents();
-        check_map(map, extents.len(), operand)?;
+        check_map(map, &extents, operand)?;
         if self.padding.is_some() || extents.contains(&0) {
             return Ok(());
         }
@@ -86,13 +86,28 @@ impl Generic {
     }
 }
 
-fn check_map(map: &AffineMap, iterators: usize, tensor: &TensorType) -> Verdict {
+fn check_map(map: &AffineMap, extents: &[usize], tensor: &TensorType) -> Verdict {
+    let iterators = extents.len();
     if (map.dims, map.results.len()) != (iterators, tensor.rank()) {
         return Err(format!(
             "needs a map from {iterators} iterators to an index of {tensor}, but found {map}"
         ));
     }
-    Ok(())
+    let ranges: Vec<Interval> = extents.iter().copied().map(Interval::below).collect();
+    match map.results.iter().find(|index| !is_bounded(index, &ranges)) {
+        Some(index) => Err(format!("computes the index {index}, which can pass 2^52")),
+        None => Ok(()),
+    }
+}
+
+/// Whether an index and all of its parts stay so far from overflow that bounds checks on it can be trusted.
+fn is_bounded(index: &AffineExpr, ranges: &[Interval]) -> bool {
+    let Interval { low, high } = index.range(ranges);
+    low.unsigned_abs().max(high.unsigned_abs()) <= 1 << 52
+        && index.terms().iter().all(|(atom, _)| match atom {
+            Atom::Dim(_) => true,
+            Atom::FloorDiv(inner, _) | Atom::Mod(inner, _) => is_bounded(inner, ranges),
+        })
 }
 
 impl Op for Generic {
@@ -100,6 +115,11 @@ impl Op for Generic {
         let operands = all_tensors(types)?;
         check_len("reads", &self.reads, operands.len())?;
         TensorType::new(DType::Bool, &self.parallel).and(TensorType::new(DType::Bool, &self.reduced))?;
+        if self.extents().into_iter().fold(1usize, |points, extent| points.saturating_mul(extent.max(1)))
+            > 1 << 60
+        {
+            return Err("has more than 2^60 points".into());
+        }
         self.reads.iter().zip(operands).try_for_each(|(map, operand)| self.check_read(map, operand))?;
         match self.combiner {
             None if !self.reduced.is_empty() => {
@@ -123,7 +143,11 @@ impl Op for Generic {
         if self.writes.is_empty() && result.shape() != self.parallel {
             return Err(format!("has the parallel extents {:?}, but the result {result}", self.parallel));
         }
-        self.writes.iter().try_for_each(|map| check_map(map, self.parallel.len(), result))?;
+        self.writes.iter().try_for_each(|map| check_map(map, &self.parallel, result))?;
+        let written = self.parallel.iter().product::<usize>().saturating_mul(self.writes.len().max(1));
+        if written < result.len() {
+            return Err(format!("writes only {written} of the {} elements of {result}", result.len()));
+        }
         self.combiner.iter().try_for_each(|combiner| combiner.check(result.dtype()))?;
         let foreign = |inner: &OpRef<'_>| {
             let allowed =

@@ -125,6 +125,10 @@ impl Layout {
     pub(super) fn check_encoding(encoding: &Attribute, ty: &TensorType) -> Verdict {
         match Self::from_attribute(encoding)? {
             layout if layout.is_row_major() => Err("row-major order is written as no encoding".into()),
+            // Types compare by their attributes, so each layout must have one spelling.
+            layout if layout.to_attribute() != *encoding => {
+                Err(format!("this layout is written as {}", layout.to_attribute()))
+            }
             layout => layout.check(ty),
         }
     }

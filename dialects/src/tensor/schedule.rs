@@ -16,6 +16,8 @@ use dnnc_ir::{Attribute, AttributeValue, Verdict, define_enum};
 
 /// The most lanes that a vector loop may have.
 const MAX_LANES: usize = 64;
+/// The most loops that a schedule may have. Each can become a level of nested regions.
+const MAX_LOOPS: usize = 100;
 /// The most copies of a body that unrolled and vector loops may make together.
 const MAX_COPIES: usize = 1024;
 
@@ -70,6 +72,9 @@ impl Schedule {
 
     /// Checks that the loops visit each point once, where the first `parallel` iterators are parallel.
     pub fn check(&self, parallel: usize, extents: &[usize]) -> Verdict {
+        if self.loops.len() > MAX_LOOPS {
+            return Err(format!("has a schedule of more than {MAX_LOOPS} loops"));
+        }
         self.check_axes(parallel, extents)
             .and_then(|()| self.check_kinds(parallel, extents))
             .map_err(|cause| format!("has a schedule in which {cause}"))
