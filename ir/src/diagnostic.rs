@@ -49,6 +49,6 @@ pub(crate) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'
         _ => strsim::osa_distance(name, candidate),
     };
     let nearest = candidates.into_iter().min_by_key(|candidate| distance(candidate));
-    let near = nearest.filter(|candidate| distance(candidate) <= (name.len() / 3).clamp(1, 3));
+    let near = nearest.filter(|candidate| distance(candidate) <= name.len().div_ceil(3).min(3));
     near.map_or_else(String::new, |candidate| format!("; did you mean '{candidate}'?"))
 }
