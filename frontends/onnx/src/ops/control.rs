@@ -6,7 +6,7 @@ use dnnc_ir::{Result, Scalar};
 use crate::table::Action;
 use crate::{Node, Rule};
 
-const REFUSED: [(&str, &str); 7] = [
+const REFUSED: [(&str, &str); 8] = [
     ("Loop Scan", "loops are not supported; export the model with them unrolled"),
     ("NonMaxSuppression Unique", "the shape of its result depends on data"),
     (
@@ -22,6 +22,7 @@ const REFUSED: [(&str, &str); 7] = [
         "RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer",
         "text operators are not supported",
     ),
+    ("MaxRoiPool", "the sizes of its windows depend on data"),
     ("Optional", "optionals are not supported"),
     ("ImageDecoder", "decode images before the model"),
 ];

@@ -2,7 +2,8 @@
 
 use dnnc_dialects::graph::build::Expr;
 use dnnc_dialects::graph::{Conv, ConvTranspose};
-use dnnc_ir::Result;
+use dnnc_dialects::scalar::Combiner;
+use dnnc_ir::{DType, Result, Scalar};
 
 use super::window::{self, AutoPad, Window};
 use crate::{Node, Rule};
@@ -18,6 +19,10 @@ pub(super) fn rules() -> Vec<Rule> {
         Rule::new("ConvTranspose", 1, "X W B?", |node| biased(transposed(node)?, node.optional(2)))
             .attributes(window::ATTRIBUTES)
             .attributes("group output_padding output_shape")
+            .widened(),
+        Rule::new("Col2Im", 18, "input image_shape block_shape", columns_to_image)
+            .known("image_shape block_shape")
+            .attributes("dilations pads strides")
             .widened(),
     ]
 }
@@ -70,4 +75,37 @@ fn transposed<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
     let (strides, dilations, groups) =
         (window.strides(), window.dilations(), node.count("group")?.unwrap_or(1));
     node.graph().op(ConvTranspose { sizes, offsets, strides, dilations, groups }, &[x, weight])
+}
+
+/// Adds each tap of each window into a padded image, and then drops the padding.
+fn columns_to_image<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let (x, graph) = (node.operand(0)?, node.graph());
+    let image = node.to_sizes("image_shape", &node.known_ints(1)?)?;
+    let window = Window::explicit(node, &node.to_sizes("block_shape", &node.known_ints(2)?)?)?;
+    let rank = image.len();
+    node.require(window.0.len() == rank, "'image_shape' and 'block_shape' differ in length")?;
+    let padded: Vec<usize> =
+        image.iter().zip(&window.0).map(|(size, axis)| axis.low + size + axis.high).collect();
+    let pixels = graph.splat(&padded, Scalar::zero(x.dtype()))?.flatten()?;
+    let mut offsets = graph.constant(Scalar::from(0i64))?;
+    for (position, (axis, &size)) in window.0.iter().zip(&padded).enumerate() {
+        let slack =
+            size.checked_sub(axis.span()).ok_or_else(|| node.error("a block is larger than the image"))?;
+        let taps = graph.tabulate(DType::I64, &[axis.size], |tap| (tap * axis.dilation) as i64)?;
+        let starts =
+            graph.tabulate(DType::I64, &[slack / axis.stride + 1], |at| (at * axis.stride) as i64)?;
+        offsets = (((offsets * size)? + taps.along(position, 2 * rank)?)?
+            + starts.along(rank + position, 2 * rank)?)?;
+    }
+    let [taps, blocks] = offsets.merge(rank..2 * rank)?.merge(0..rank)?.sizes()?;
+    let [batch, depth, _] = x.sizes()?;
+    let channels = depth / taps;
+    let rows = node
+        .shaped(0, &[batch, channels * taps, blocks])?
+        .reshape(&[batch, channels, taps * blocks])?
+        .move_axis(2, 0)?;
+    let zeros = pixels.along(0, 3)?.broadcast(&[pixels.count(), batch, channels])?;
+    let sums =
+        zeros.scatter(offsets.flatten()?, rows, Some(Combiner::Add))?.move_axis(0, 2)?.split(2, &padded)?;
+    (0..rank).try_fold(sums, |sums, axis| sums.strided(2 + axis, window.0[axis].low, image[axis], 1))
 }

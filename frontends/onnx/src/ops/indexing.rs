@@ -1,11 +1,12 @@
 //! The gathers and scatters.
 
 use dnnc_dialects::graph::build::Expr;
+use dnnc_dialects::graph::shape::resized;
 use dnnc_dialects::scalar::Combiner;
 use dnnc_ir::{DType, Result, Scalar};
 
 use super::arithmetic::floor_modulo;
-use super::movement::checked_lengths;
+use super::movement::check_range;
 use super::reduction::widen_integers;
 use crate::{Node, Rule};
 
@@ -124,7 +125,7 @@ fn tensor_scatter<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
     let (axis, graph) = (node.axis(-2, cache.rank())?, node.graph());
     node.require(axis > 0, "'axis' may not be the batch axis")?;
     let (capacity, steps) = (cache.size(axis)?, update.size(axis)?);
-    node.shaped(1, &dnnc_dialects::graph::shape::resized(&cache.shape(), axis, steps.min(capacity)))?;
+    node.shaped(1, &resized(&cache.shape(), axis, steps.min(capacity)))?;
     let starts = match node.optional_shaped(2, &[cache.size(0)?])? {
         Some(starts) => starts.along(0, axis + 1)?,
         None => graph.constant(Scalar::from(0i64))?,
@@ -132,7 +133,7 @@ fn tensor_scatter<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
     let positions = if node.choice("mode", &[("linear", false), ("circular", true)])? {
         floor_modulo((starts + graph.iota(steps)?)?, starts.like(capacity)?)?
     } else {
-        (checked_lengths(starts, capacity - steps)? + graph.iota(steps)?)?
+        (check_range(starts, capacity - steps + 1)? + graph.iota(steps)?)?
     };
     let outer = &cache.shape()[..axis];
     let bases = (graph.iota(outer.iter().product())? * capacity)?.reshape(&[outer, &[1]].concat())?;

@@ -1,8 +1,11 @@
-//! Matrix products.
+//! Matrix products and determinants.
 
+use dnnc_dialects::graph::ArgReduce;
 use dnnc_dialects::graph::build::Expr;
+use dnnc_dialects::scalar::Combiner;
 use dnnc_ir::Result;
 
+use super::movement::check_range;
 use super::reduction::in_floats;
 use crate::{Node, Rule};
 
@@ -10,6 +13,10 @@ pub(super) fn rules() -> Vec<Rule> {
     vec![
         Rule::new("MatMul", 1, "A B", |node| node.operand(0)?.matmul(node.operand(1)?)),
         Rule::new("Gemm", 7, "A B C?", gemm).attributes("alpha beta transA transB").widened(),
+        Rule::new("GroupedMatMul", 29, "input weights group_indices bias?", grouped_matmul)
+            .attributes("transB")
+            .widened(),
+        Rule::new("Det", 11, "X", determinant).widened().note("Unrolled, for matrices of up to 256 rows."),
     ]
 }
 
@@ -38,4 +45,40 @@ fn gemm<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
         }
     };
     if alpha.fract() == 0.0 && beta.fract() == 0.0 { finish(product) } else { in_floats(product, finish) }
+}
+
+fn grouped_matmul<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let (x, weights) = (node.operand(0)?, node.operand(1)?);
+    let weights = if node.flag("transB")? { weights.transpose_matrices()? } else { weights };
+    let ([rows, depth], [groups, _, columns]) = (x.sizes()?, weights.sizes()?);
+    let chosen = check_range(node.shaped(2, &[rows, node.operand(2)?.size(1)?])?, groups)?;
+    let products = x.reshape(&[rows, 1, 1, depth])?.matmul(weights.gather(0, chosen)?)?.squeeze(&[2])?;
+    node.optional_shaped(3, &[groups, columns])?
+        .map_or(Ok(products), |bias| products + bias.gather(0, chosen)?)
+}
+
+/// Gaussian elimination with partial pivoting, on all of the matrices at once.
+fn determinant<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let x = node.operand(0)?;
+    let batch = x.rank().saturating_sub(2);
+    let mut rest = x.merge(0..batch)?;
+    let [count, rows, columns] = rest.sizes()?;
+    node.require(
+        rows == columns && rows <= 256,
+        format_args!("needs square matrices of up to 256 rows, but found {}", x.ty()),
+    )?;
+    let mut product = x.like(1)?.broadcast(&[count, 1, 1])?;
+    for size in (1..=rows).rev() {
+        let chosen =
+            rest.slice(2, 0..1)?.abs()?.apply(ArgReduce { combiner: Combiner::Max, axis: 1, last: false })?;
+        let row = rest.gather_elements(1, chosen.broadcast(&[count, 1, size])?)?;
+        let pivot = row.slice(2, 0..1)?;
+        product = (product * chosen.eq(0)?.select(pivot, (-pivot)?)?)?;
+        // The first row takes the chosen one's place.
+        let is_chosen = node.graph().iota(size)?.unsqueeze(1)?.eq(chosen)?;
+        let others = is_chosen.select(rest.slice(1, 0..1)?, rest)?.slice(1, 1..size)?;
+        let factors = pivot.eq(0)?.select(0, (others.slice(2, 0..1)? / pivot)?)?;
+        rest = (others - (factors * row)?)?.slice(2, 1..size)?;
+    }
+    product.reshape(&x.shape()[..batch])
 }

@@ -179,23 +179,19 @@ fn trilu<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
 }
 
 fn reverse_sequence<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
-    let x = node.operand(0)?;
+    let (x, graph) = (node.operand(0)?, node.graph());
     let axes = node.to_axes(&[node.int("time_axis", 0)?, node.int("batch_axis", 1)?], x.rank().min(2))?;
-    let reversed = reverse_prefixes(x.move_axis(axes[0], 0)?, node.shaped(1, &[x.size(axes[1])?])?)?;
-    reversed.move_axis(0, axes[0])
-}
-
-/// Checks when running that each length is from 0 to `most`.
-pub(super) fn checked_lengths(lengths: Expr<'_>, most: usize) -> Result<Expr<'_>> {
-    let lengths = lengths.cast(DType::I64)?;
-    // A negative index would count from the end, so it is moved out of range.
-    lengths.lt(0)?.select(i64::MIN, lengths)?.wrap_index(most + 1)
-}
-
-/// Reverses the first `lengths[b]` steps of each sequence in `[time, batch, …]`.
-pub(super) fn reverse_prefixes<'g>(x: Expr<'g>, lengths: Expr<'g>) -> Result<Expr<'g>> {
-    let (steps, batch, graph) = (x.size(0)?, x.size(1)?, x.graph());
-    let (time, lengths) = (graph.iota(steps)?.unsqueeze(1)?, checked_lengths(lengths, steps)?);
+    let (steps, batch) = (x.size(axes[0])?, x.size(axes[1])?);
+    let (time, lengths) =
+        (graph.iota(steps)?.unsqueeze(1)?, check_range(node.shaped(1, &[batch])?, steps + 1)?);
     let source = time.lt(lengths)?.select(((lengths - 1)? - time)?, time)?;
-    x.merge(0..2)?.gather(0, ((source * batch)? + graph.iota(batch)?)?)
+    let rows = ((source * batch)? + graph.iota(batch)?)?;
+    x.move_axis(axes[0], 0)?.merge(0..2)?.gather(0, rows)?.move_axis(0, axes[0])
+}
+
+/// Checks when running that integers are from 0 to `limit - 1`, and gives them as `i64`.
+pub(super) fn check_range(numbers: Expr<'_>, limit: usize) -> Result<Expr<'_>> {
+    let numbers = numbers.cast(DType::I64)?;
+    // A negative index would count from the end, so it is moved out of range.
+    numbers.lt(0)?.select(i64::MIN, numbers)?.wrap_index(limit)
 }

@@ -1,0 +1,146 @@
+//! Fourier transforms, as products with a constant matrix, and the windows and filters that go with them.
+
+use std::f64::consts::TAU;
+
+use dnnc_dialects::graph::build::Expr;
+use dnnc_ir::{DType, Result, Scalar};
+
+use crate::{Node, Rule};
+
+pub(super) fn rules() -> Vec<Rule> {
+    const DENSE: &str = "A dense matrix product in `f64`, for lengths of up to 4,096.";
+    const MEL: &str = "num_mel_bins dft_length sample_rate lower_edge_hertz upper_edge_hertz";
+    let window = |name, import| {
+        Rule::new(name, 17, "size", import).known("size").attributes("output_datatype periodic")
+    };
+    vec![
+        Rule::new("DFT", 17, "input dft_length? axis?", dft)
+            .known("dft_length axis")
+            .attributes("axis inverse onesided")
+            .note(DENSE),
+        Rule::new("STFT", 17, "signal frame_step window? frame_length?", stft)
+            .known("frame_step frame_length")
+            .attributes("onesided")
+            .note(DENSE),
+        window("HannWindow", |node| cosine_window(node, [0.5, 0.5, 0.0])),
+        window("BlackmanWindow", |node| cosine_window(node, [0.42, 0.5, 0.08])),
+        window("HammingWindow", |node| match node.opset() {
+            ..29 => cosine_window(node, [25.0 / 46.0, 21.0 / 46.0, 0.0]),
+            _ => cosine_window(node, [node.float("alpha", 0.54)?, node.float("beta", 0.46)?, 0.0]),
+        })
+        .attributes("alpha beta"),
+        Rule::new("MelWeightMatrix", 17, MEL, mel_weights).known(MEL).attributes("output_datatype"),
+    ]
+}
+
+fn output_dtype(node: &Node<'_>) -> Result<DType> {
+    Ok(node.dtype("output_datatype")?.unwrap_or(DType::F32))
+}
+
+fn cosine_window<'g>(node: &Node<'g>, [a, b, c]: [f64; 3]) -> Result<Expr<'g>> {
+    let size = node.to_size("size", node.known_int(0)?)?;
+    let period = size as f64 - if node.int("periodic", 1)? != 0 { 0.0 } else { 1.0 };
+    node.graph().tabulate(output_dtype(node)?, &[size], |at| {
+        let angle = TAU * at as f64 / period;
+        a - b * angle.cos() + c * (2.0 * angle).cos()
+    })
+}
+
+fn mel_weights<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let (bands, length) = (
+        node.positive("num_mel_bins", node.known_int(0)?)?,
+        node.positive("dft_length", node.known_int(1)?)?,
+    );
+    let number = |position| node.known_scalar(position).map(Scalar::to_f64);
+    // The mel scale is this logarithm times a constant, which cancels.
+    let (rate, low, high) = (number(2)?, (number(3)? / 700.0).ln_1p(), (number(4)? / 700.0).ln_1p());
+    let edge = |edge: usize| {
+        let hertz = 700.0 * (low + (high - low) * edge as f64 / (bands + 2) as f64).exp_m1();
+        ((length + 1) as f64 * hertz / rate).floor()
+    };
+    node.graph().tabulate(output_dtype(node)?, &[length / 2 + 1, bands], |at| {
+        let (bin, [start, peak, end]) = ((at / bands) as f64, [0, 1, 2].map(|next| edge(at % bands + next)));
+        if bin == peak {
+            1.0
+        } else {
+            ((bin - start) / (peak - start)).min((end - bin) / (end - peak)).max(0.0)
+        }
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Transform {
+    length: usize,
+    inverse: bool,
+    /// Whether the spectrum is only the first half of a real signal's.
+    one_sided: bool,
+}
+
+impl Transform {
+    /// Transforms `[…, time, parts]`, whose last axis holds the real part and perhaps the imaginary one.
+    fn apply(self, x: Expr<'_>) -> Result<Expr<'_>> {
+        let Self { length, inverse, one_sided } = self;
+        let (time, half) = (x.rank().max(2) - 2, length / 2 + 1);
+        let parts = x.size(time + 1)?;
+        if !matches!(parts, 1 | 2) {
+            return Err(x.graph().error(format!("the last axis of {} must have size 1 or 2", x.ty())));
+        }
+        let (read, written, kept) = match (one_sided, inverse) {
+            (false, _) => (length, length, 2),
+            (true, false) => (length, half, 2),
+            (true, true) => (half, length, 1),
+        };
+        // Zeros that pad the signal add nothing, so their rows are left out.
+        let (read, columns) = (read.min(x.size(time)?), written * kept);
+        let matrix = x.graph().tabulate(DType::F64, &[read * parts, columns], |at| {
+            let (row, column) = (at / columns, at % columns);
+            let (from, to) = (row / parts, column / kept);
+            let (sin, cos) = (TAU * (from * to % length) as f64 / length as f64).sin_cos();
+            let sin = if inverse { sin } else { -sin };
+            let mirrored = inverse && one_sided && from != 0 && 2 * from != length;
+            let gain = if inverse { 1.0 / length as f64 } else { 1.0 } * if mirrored { 2.0 } else { 1.0 };
+            gain * [[cos, sin], [-sin, cos]][row % parts][column % kept]
+        })?;
+        let signal = x.slice(time, 0..read)?.merge(time..time + 2)?.cast(DType::F64)?;
+        signal.matmul(matrix)?.split(time, &[written, kept])?.cast(x.dtype())
+    }
+}
+
+fn dft<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let x = node.operand(0)?;
+    let axis = if node.optional(2).is_some() {
+        node.known_int(2)?
+    } else {
+        node.int("axis", if node.opset() < 20 { 1 } else { -2 })?
+    };
+    let axis = node.to_axis(axis, x.rank())?;
+    node.require(axis + 1 < x.rank(), "the last axis holds the complex parts, and cannot be transformed")?;
+    let (inverse, one_sided, size) = (node.flag("inverse")?, node.flag("onesided")?, x.size(axis)? as i64);
+    let length = match node.optional(1) {
+        Some(_) => node.known_int(1)?,
+        None if inverse && one_sided => 2 * (size - 1),
+        None => size,
+    };
+    let transform = Transform { length: node.positive("dft_length", length)?, inverse, one_sided };
+    transform.apply(x.move_axis(axis, x.rank() - 2)?)?.move_axis(x.rank() - 2, axis)
+}
+
+fn stft<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let (signal, step) = (node.operand(0)?, node.positive("frame_step", node.known_int(1)?)?);
+    let x = if signal.rank() == 2 { signal.unsqueeze(2)? } else { signal }.widen()?;
+    let [_, time, _] = x.sizes()?;
+    let length = match node.optional(3) {
+        Some(_) => node.known_int(3)?,
+        None => node.optional(2).map_or(time, Expr::count) as i64,
+    };
+    let length = node.positive("frame_length", length)?;
+    node.require(length <= time, format_args!("a frame of {length} is longer than the signal of {time}"))?;
+    let starts = (node.graph().iota((time - length) / step + 1)? * step)?.unsqueeze(1)?;
+    let mut frames = x.gather(1, (starts + node.graph().iota(length)?)?)?;
+    if let Some(window) = node.optional_shaped(2, &[length])? {
+        frames = (frames * window.widen()?.unsqueeze(1)?)?;
+    }
+    Transform { length, inverse: false, one_sided: node.int("onesided", 1)? != 0 }
+        .apply(frames)?
+        .cast(signal.dtype())
+}
