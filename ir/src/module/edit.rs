@@ -165,6 +165,11 @@ impl Module {
         self.add_symbol(op);
     }
 
+    /// Changes a value's type. The caller makes its definition and its users agree.
+    pub fn set_type(&mut self, value: Value, ty: Type) {
+        self.values[value].ty = ty;
+    }
+
     /// Changes where an op is said to come from.
     pub fn set_location(&mut self, op: OpId, location: Location) {
         self.ops[op].location = location;

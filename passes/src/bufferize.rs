@@ -1,0 +1,123 @@
+//! Lowers the model's function from tensors to buffers, and each of its kernels to a function of loops.
+
+use std::collections::{HashMap, HashSet};
+
+use dnnc_dialects::tensor::{self, KernelInfo, Layout};
+use dnnc_dialects::{graph, loops};
+use dnnc_ir::{BufferType, Builder, Module, OpId, Pass, Registry, Result, Use, Value, define_pass, func};
+
+use crate::emit::emit_kernel;
+use crate::stage::{Stages, flatten};
+
+define_pass! {
+    /// Gives each tensor a buffer, and turns each scheduled kernel into loops. Equal kernels share their code.
+    pub struct Bufferize = "bufferize";
+}
+
+impl Pass for Bufferize {
+    fn run(&self, module: &mut Module, _: &Registry) -> Result {
+        let body = func::entry(module)?.0.body();
+        let names = func::functions(module).map(|(_, function)| function.sym_name.clone()).collect();
+        let mut bufferizer = Bufferizer { buffers: HashMap::new(), functions: HashMap::new(), names };
+        let mut lowered = Vec::new();
+        for op in module.op_ids(body) {
+            if bufferizer.lower(module, op)? {
+                lowered.push(op);
+            }
+        }
+        lowered.into_iter().rev().for_each(|op| module.erase(op));
+        // A module's only function is its model, whatever its name. It is about to have company.
+        let (entry, function) = module
+            .owner(body)
+            .and_then(|op| Some((op.id(), op.get::<func::Func>()?)))
+            .expect("it is a function");
+        module.set_operator(entry, func::Func { sym_name: func::MAIN.into(), ..function.clone() });
+        Ok(())
+    }
+}
+
+struct Bufferizer {
+    /// The buffer of each tensor.
+    buffers: HashMap<Value, Value>,
+    /// For each distinct kernel, its function and the temporaries that it needs.
+    functions: HashMap<Stages, (String, Vec<BufferType>)>,
+    names: HashSet<String>,
+}
+
+fn alloc(b: &mut Builder<'_>, ty: BufferType) -> Value {
+    let op = b.declared(loops::Alloc, &[], &[ty.into()], &[]);
+    b.module.op(op).result()
+}
+
+impl Bufferizer {
+    /// Emits what replaces an op, and says whether the op itself should then go.
+    fn lower(&mut self, module: &mut Module, id: OpId) -> Result<bool> {
+        let op = module.op(id);
+        let (operator, operands) = (op.operator().clone(), op.operands().to_vec());
+        if operator.dialect() == "loop" {
+            return Ok(false);
+        }
+        if operator.is::<func::Return>() {
+            return self.return_buffers(module, id).map(|()| false);
+        }
+        let buffer = if let Some(graph::Constant { value }) = operator.get() {
+            Builder::before(module, id).op(loops::Constant { value: value.clone() }, &[])?
+        } else if operator.is::<tensor::View>() {
+            self.buffer(&mut Builder::before(module, id), operands[0])?
+        } else if let Some(tensor::Kernel { info }) = operator.get() {
+            self.launch(module, id, info)?
+        } else {
+            return Err(op.error("is in no kernel; run 'fuse' and 'fold-constants' first"));
+        };
+        self.buffers.insert(module.op(id).result(), buffer);
+        Ok(true)
+    }
+
+    fn buffer(&mut self, b: &mut Builder<'_>, tensor: Value) -> Result<Value> {
+        if let Some(&buffer) = self.buffers.get(&tensor) {
+            return Ok(buffer);
+        }
+        let buffer = b.op(loops::ToBuffer, &[tensor])?;
+        self.buffers.insert(tensor, buffer);
+        Ok(buffer)
+    }
+
+    fn launch(&mut self, module: &mut Module, kernel: OpId, info: &KernelInfo) -> Result<Value> {
+        let (stages, _) = flatten(module.op(kernel), |_| false)?;
+        if !self.functions.contains_key(&stages) {
+            let name = (self.functions.len()..)
+                .map(|number| format!("kernel{number}"))
+                .find(|name| !self.names.contains(name));
+            let name = name.expect("the numbers are endless");
+            let temporaries =
+                emit_kernel(module, &name, &stages).map_err(|cause| module.op(kernel).error(cause))?;
+            self.names.insert(name.clone());
+            self.functions.insert(stages.clone(), (name, temporaries));
+        }
+        let (callee, temporaries) = self.functions[&stages].clone();
+        let (operands, result) = (module.op(kernel).operands().to_vec(), module.op(kernel).result());
+
+        let b = &mut Builder::before(module, kernel);
+        let mut arguments: Vec<Value> =
+            operands.into_iter().map(|operand| self.buffer(b, operand)).collect::<Result<_>>()?;
+        let output = alloc(b, Layout::buffer(&b.tensor_type(result)));
+        arguments.push(output);
+        arguments.extend(temporaries.into_iter().map(|ty| alloc(b, ty)));
+        b.inferred(loops::Launch { callee, info: info.clone() }, &arguments)?;
+        Ok(output)
+    }
+
+    /// Makes the function return the tensors in its outputs' buffers.
+    fn return_buffers(&mut self, module: &mut Module, terminator: OpId) -> Result {
+        for (operand, tensor) in module.op(terminator).operands().to_vec().into_iter().enumerate() {
+            let Some(&buffer) = self.buffers.get(&tensor) else { continue };
+            if module.tensor_type(tensor).encoding().is_some() {
+                return Err(module.op(terminator).error("returns a tensor that is not in row-major order"));
+            }
+            let shape = module.tensor_type(tensor).shape().to_vec();
+            let output = Builder::before(module, terminator).op(loops::ToTensor { shape }, &[buffer])?;
+            module.set_operand(Use { op: terminator, operand }, output);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! The target for CPUs with vector units: layouts, schedules and an analytic model of their cost.
+//!
+//! For each nest it picks a register tile by counting instructions ([`tile`]), and then an order for the
+//! loops around the tile by counting cache misses ([`order`], [`traffic`]). For a kernel of several nests
+//! it also tries running them together, a piece at a time ([`sharing`]).
+
+mod order;
+mod pack;
+mod sharing;
+mod space;
+mod tile;
+mod traffic;
+
+use dnnc_dialects::tensor::{Block, Layout, Schedule};
+use dnnc_ir::TensorType;
+
+use self::space::Space;
+use crate::stage::{Stage, Stages};
+use crate::{Plan, Target};
+
+/// The cycles that starting a parallel loop and waiting for it take.
+const PHASE_CYCLES: f64 = 400.0;
+/// The cycles for each element of a scan, a scatter or a sort. They have no alternatives to be ranked against.
+const SEQUENTIAL_CYCLES: f64 = 4.0;
+/// The size of a cache line.
+const LINE_BYTES: usize = 64;
+
+/// A CPU, as far as scheduling needs to know it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CpuTarget {
+    /// The width of a vector register.
+    pub vector_bytes: usize,
+    /// How many vector registers there are.
+    pub registers: usize,
+    /// Whether a multiply-add is one instruction.
+    pub has_fma: bool,
+    /// The size of one core's first-level data cache.
+    pub l1_bytes: usize,
+    /// The size of one core's second-level cache.
+    pub l2_bytes: usize,
+    /// The size of the cache that the cores share.
+    pub l3_bytes: usize,
+    /// How many threads will run the kernels.
+    pub threads: usize,
+}
+
+/// Schedules for the nests of a kernel, and their time.
+struct Estimate {
+    schedules: Vec<Schedule>,
+    cycles: f64,
+}
+
+impl Target for CpuTarget {
+    /// Channels-last, and blocks of one cache line of channels.
+    fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
+        let (channels, size) = (ty.shape()[axis], LINE_BYTES / ty.dtype().size().max(4));
+        let blocked = (channels > size && channels.is_multiple_of(size))
+            .then(|| Layout::blocked(ty.rank(), Block { axis, size }));
+        [Layout::innermost(ty.rank(), axis)].into_iter().chain(blocked).collect()
+    }
+
+    fn plan(&self, kernel: &Stages) -> Option<Plan> {
+        let mut apart = Estimate { schedules: Vec::new(), cycles: 0.0 };
+        for stage in &kernel.stages {
+            apart.cycles += PHASE_CYCLES;
+            match stage {
+                Stage::Nest(nest) => {
+                    let (schedule, cycles) = order::schedule(self, &Space::new(kernel, nest, &[]));
+                    apart.schedules.push(nest.schedule.clone().unwrap_or(schedule));
+                    apart.cycles += cycles;
+                }
+                Stage::Sequential(_, buffers) => {
+                    apart.cycles += SEQUENTIAL_CYCLES * kernel.buffers[buffers[0]].stored_len() as f64
+                }
+            }
+        }
+        let together = sharing::best(self, kernel).filter(|together| together.cycles < apart.cycles);
+        let Estimate { schedules, cycles } = together.unwrap_or(apart);
+        Some(Plan { packs: pack::layouts(kernel, &schedules), schedules, cycles })
+    }
+}

@@ -1,0 +1,169 @@
+//! Chooses a nest's tile and the order of the loops around it, and which of them run in parallel.
+
+use dnnc_dialects::tensor::{Loop, LoopKind, Schedule};
+
+use super::space::{Space, Stream};
+use super::tile::{self, Tile};
+use super::{CpuTarget, traffic};
+
+/// How many of the tiles that issue fastest are tried with every loop order.
+const TILES_TRIED: usize = 2;
+/// Each thread should have about this many tasks, so that a slow one can be helped.
+const TASKS_PER_THREAD: usize = 12;
+/// A task should take at least this long, or waking a thread and moving its data cost more than it saves.
+const MIN_TASK_CYCLES: f64 = 5000.0;
+/// A reduction loop this short is unrolled.
+const MAX_UNROLLED: usize = 4;
+
+/// A loop, as an axis and a step.
+type Step = (usize, usize);
+
+/// The loops of a nest, all of them serial, and one thread's time in them.
+pub(super) struct Order {
+    tile: Option<Tile>,
+    outer: Vec<Step>,
+    pub cycles: f64,
+}
+
+/// Issuing and waiting for memory overlap, but never fully.
+fn overlapped(issue: f64, memory: f64) -> f64 {
+    issue.max(memory) + 0.3 * issue.min(memory)
+}
+
+/// The schedule of a nest that runs by itself, and its time.
+pub(super) fn schedule(cpu: &CpuTarget, space: &Space<'_>) -> (Schedule, f64) {
+    let extents: Vec<usize> = space.axes.iter().map(|axis| axis.extent).collect();
+    let order = best(cpu, space, &extents, cpu.threads, &|_| false);
+    let wanted =
+        ((order.cycles * cpu.threads as f64 / MIN_TASK_CYCLES) as usize).min(cpu.threads * TASKS_PER_THREAD);
+    let (parallel, outer) = split_tasks(&extents, &order.outer, if cpu.threads > 1 { wanted } else { 1 });
+    let mut loops: Vec<Loop> =
+        parallel.into_iter().map(|step| to_loop(space, LoopKind::Parallel, step)).collect();
+    loops.extend(Order { outer, ..order }.loops(space, &extents));
+    (Schedule { loops }, order.cycles)
+}
+
+/// The best loops over these extents of the axes, when `threads` divide the outermost among them.
+pub(super) fn best(
+    cpu: &CpuTarget,
+    space: &Space<'_>,
+    extents: &[usize],
+    threads: usize,
+    resident: &dyn Fn(&Stream<'_>) -> bool,
+) -> Order {
+    let plain =
+        || Order { tile: None, outer: space.positions(false).map(|axis| (axis, 1)).collect(), cycles: 1.0 };
+    if extents.contains(&0) {
+        return plain();
+    }
+    let mut best: Option<Order> = None;
+    for (tile, issue) in tile::ranked(cpu, space, extents).into_iter().take(TILES_TRIED) {
+        for outer in outer_orders(space, extents, tile) {
+            let (own, share) = one_thread(extents, &outer, threads);
+            let loops = [&outer[..], &reduction_loops(space, extents, Some(tile))].concat();
+            let cycles = overlapped(issue * share, traffic::cycles(cpu, space, &own, &loops, resident));
+            if best.as_ref().is_none_or(|best| cycles < 0.999 * best.cycles) {
+                best = Some(Order { tile: Some(tile), outer, cycles });
+            }
+        }
+    }
+    best.unwrap_or_else(plain)
+}
+
+/// The orders worth trying for the loops over parallel axes.
+///
+/// In a matrix product, either a few rows stay near while all the columns pass, or a few columns stay
+/// while the rows pass. Either way, what passes may be cut into chunks that fit a cache.
+fn outer_orders(space: &Space<'_>, extents: &[usize], tile: Tile) -> Vec<Vec<Step>> {
+    let is_row = |axis: usize| tile.rows.is_some_and(|(rows, _)| rows == axis);
+    let others = space.positions(false).filter(|&axis| axis != tile.axis && !is_row(axis));
+    let rows: Vec<Step> = others.map(|axis| (axis, 1)).chain(tile.rows).collect();
+    if space.axes[tile.axis].reduced {
+        return vec![rows];
+    }
+    let columns = (tile.axis, tile.width());
+    let chunks = |(axis, step): Step| {
+        let counts = std::iter::successors(Some(2usize), |count| Some(count * 2));
+        let sizes = counts
+            .map(move |count| extents[axis].div_ceil(step).div_ceil(count))
+            .take_while(|&steps| steps > 1);
+        sizes.filter(|_| space.nest.reduction.is_some()).map(move |steps| (axis, steps * step))
+    };
+    let mut orders = vec![[&rows[..], &[columns]].concat()];
+    for (position, &row) in rows.iter().enumerate() {
+        let (outside, inside) = rows.split_at(position);
+        orders.push([outside, &[columns], inside].concat());
+        orders.extend(chunks(row).map(|chunk| [outside, &[chunk, columns], inside].concat()));
+        orders.extend(chunks(columns).map(|chunk| [outside, &[chunk], inside, &[columns]].concat()));
+    }
+    orders
+}
+
+/// The loops over reduced axes. A blocked axis is walked block by block, as it is stored.
+fn reduction_loops(space: &Space<'_>, extents: &[usize], tile: Option<Tile>) -> Vec<Step> {
+    let lanes = tile.filter(|tile| space.axes[tile.axis].reduced).map(|tile| (tile.axis, tile.width()));
+    let scalar = || space.positions(true).filter(|&axis| lanes.is_none_or(|(vector, _)| vector != axis));
+    let blocks = scalar()
+        .filter_map(|axis| Some((axis, space.axes[axis].period.filter(|&period| period < extents[axis])?)));
+    blocks.chain(scalar().map(|axis| (axis, 1))).chain(lanes).collect()
+}
+
+/// The extents that the busiest thread walks, and its share of the work.
+fn one_thread(extents: &[usize], outer: &[Step], threads: usize) -> (Vec<f64>, f64) {
+    let mut own: Vec<f64> = extents.iter().map(|&extent| extent as f64).collect();
+    let mut pieces = extents.to_vec();
+    let (mut left, mut tasks) = (threads as f64, 1.0);
+    for &(axis, step) in outer {
+        let trips = pieces[axis].div_ceil(step).max(1) as f64;
+        pieces[axis] = pieces[axis].min(step);
+        own[axis] /= trips.min(left);
+        (left, tasks) = (left / trips.min(left), tasks * trips);
+    }
+    let tasks = tasks.min((threads * TASKS_PER_THREAD) as f64);
+    (own, (tasks / threads as f64).ceil() / tasks)
+}
+
+/// Divides the outer loops into parallel ones that make about `wanted` tasks, and the rest.
+fn split_tasks(extents: &[usize], outer: &[Step], wanted: usize) -> (Vec<Step>, Vec<Step>) {
+    let mut pieces = extents.to_vec();
+    let mut tasks = 1;
+    for (position, &(axis, step)) in outer.iter().enumerate() {
+        let (trips, missing) = (pieces[axis].div_ceil(step), wanted.div_ceil(tasks.max(1)));
+        if missing <= 1 {
+            return (outer[..position].to_vec(), outer[position..].to_vec());
+        }
+        if trips >= 2 * missing {
+            // A count that divides spares the code for a short last task.
+            let most = trips / missing;
+            let group =
+                (most.div_ceil(3)..=most).rev().find(|group| trips.is_multiple_of(*group)).unwrap_or(most);
+            return ([&outer[..position], &[(axis, step * group)]].concat(), outer[position..].to_vec());
+        }
+        (pieces[axis], tasks) = (pieces[axis].min(step), tasks * trips);
+    }
+    (outer.to_vec(), Vec::new())
+}
+
+pub(super) fn to_loop(space: &Space<'_>, kind: LoopKind, (axis, step): Step) -> Loop {
+    Loop { kind, axis: space.axes[axis].iterators.clone(), step }
+}
+
+impl Order {
+    /// The loops, down to the lanes.
+    pub fn loops(&self, space: &Space<'_>, extents: &[usize]) -> Vec<Loop> {
+        let reduction = reduction_loops(space, extents, self.tile);
+        let mut loops: Vec<Loop> =
+            self.outer.iter().chain(&reduction).map(|&step| to_loop(space, LoopKind::Serial, step)).collect();
+        if let Some(&(axis, 1)) =
+            reduction.last().filter(|(axis, _)| extents[*axis] <= MAX_UNROLLED && !space.axes[*axis].guarded)
+        {
+            loops.pop();
+            loops.push(to_loop(space, LoopKind::Unroll, (axis, 1)));
+        }
+        if let Some(tile) = self.tile {
+            loops.extend(tile.rows.map(|(axis, _)| to_loop(space, LoopKind::Unroll, (axis, 1))));
+            loops.push(to_loop(space, LoopKind::Vector, (tile.axis, tile.lanes)));
+        }
+        loops
+    }
+}

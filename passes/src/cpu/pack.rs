@@ -1,0 +1,66 @@
+//! Lays out each weight in the order in which its schedule reads it.
+
+use dnnc_dialects::tensor::{Block, Layout, LoopKind, Schedule};
+
+use crate::stage::{Access, BufferId, BufferKind, Stages};
+
+/// Whether a buffer is a constant of several axes that one access reads, at indices that are not data.
+pub(super) fn is_packable(kernel: &Stages, id: BufferId) -> bool {
+    let buffer = &kernel.buffers[id];
+    if buffer.kind != BufferKind::Constant || buffer.shape.iter().filter(|&&size| size > 1).count() < 2 {
+        return false;
+    }
+    let mut accesses = kernel.nests().flat_map(|nest| nest.accesses()).filter(|access| access.buffer == id);
+    accesses.next().is_some_and(|access| access.index.iter().all(Option::is_some))
+        && accesses.next().is_none()
+}
+
+/// The layout of each packable operand.
+pub(super) fn layouts(kernel: &Stages, schedules: &[Schedule]) -> Vec<(usize, Layout)> {
+    let accesses = kernel
+        .nests()
+        .zip(schedules)
+        .flat_map(|(nest, schedule)| nest.accesses().map(move |access| (access, schedule)));
+    let packable = accesses.filter(|(access, _)| is_packable(kernel, access.buffer));
+    packable
+        .map(|(access, schedule)| {
+            (access.buffer, layout(&access, &kernel.buffers[access.buffer].shape, schedule))
+        })
+        .collect()
+}
+
+/// The axes go in the order of the loops that walk them. One whose innermost loop covers only a piece is blocked.
+fn layout(access: &Access<'_>, shape: &[usize], schedule: &Schedule) -> Layout {
+    let (mut order, mut blocks) = (Vec::new(), Vec::new());
+    for (axis, index) in access.index.iter().flatten().enumerate() {
+        let walks = |iterators: &[usize]| iterators.iter().rposition(|&iterator| index.uses(iterator));
+        let mut loops = schedule
+            .loops
+            .iter()
+            .enumerate()
+            .rev()
+            .filter_map(|(depth, level)| Some((depth, walks(&level.axis)?, level)));
+        let (inner, outer) = (loops.next(), loops.next());
+        let is_plain = index.as_dim().is_some() && inner.is_some_and(|(_, _, level)| level.axis.len() == 1);
+        // A piece that only makes a task is no reason to block.
+        let is_tiled = |level: &dnnc_dialects::tensor::Loop| {
+            level.kind != LoopKind::Serial || outer.is_some_and(|(.., outer)| outer.kind == LoopKind::Serial)
+        };
+        match inner
+            .zip(outer)
+            .filter(|&((.., inner), (.., outer))| is_plain && outer.step > 1 && is_tiled(inner))
+        {
+            Some(((inner, ..), (outer, _, level))) => {
+                blocks.push((inner, Block { axis, size: level.step.min(shape[axis]).max(1) }));
+                order.push((Some((outer, 0)), axis));
+            }
+            None => order.push((inner.map(|(depth, within, _)| (depth, within)), axis)),
+        }
+    }
+    order.sort_unstable();
+    blocks.sort_by_key(|&(depth, _)| depth);
+    Layout {
+        order: order.into_iter().map(|(_, axis)| axis).collect(),
+        blocks: blocks.into_iter().map(|(_, block)| block).collect(),
+    }
+}

@@ -1,0 +1,148 @@
+//! Runs the nests of a kernel together, a piece at a time, so that what passes between them stays in cache.
+
+use dnnc_dialects::tensor::{Axis, LoopKind, Schedule};
+
+use super::order::{self, Order, to_loop};
+use super::space::{Space, Stream};
+use super::{CpuTarget, Estimate, PHASE_CYCLES};
+use crate::stage::{BufferKind, Nest, Stages};
+
+/// The cycles that handing out a task takes.
+const TASK_CYCLES: f64 = 100.0;
+
+/// The best way to share the loops of all of a kernel's nests, if there is one.
+pub(super) fn best(cpu: &CpuTarget, kernel: &Stages) -> Option<Estimate> {
+    let nests: Vec<&Nest> = kernel.nests().collect();
+    let is_open = |nest: &&Nest| nest.schedule.is_none() && !nest.extents.contains(&0);
+    if nests.len() < 2 || nests.len() < kernel.stages.len() || !nests.iter().all(is_open) {
+        return None;
+    }
+    let axes = shared_axes(kernel, &nests);
+    let spaces: Vec<Space<'_>> =
+        nests.iter().zip(&axes).map(|(nest, axes)| Space::new(kernel, nest, axes)).collect();
+    let sharing = Sharing { cpu, kernel, spaces, cut: axes[0].len().checked_sub(1)? };
+    sharing
+        .steps()
+        .into_iter()
+        .map(|step| sharing.estimate(step))
+        .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+}
+
+/// For each nest, the axes that all of them share, fused where that keeps every address linear.
+fn shared_axes(kernel: &Stages, nests: &[&Nest]) -> Vec<Vec<Axis>> {
+    let mut shareable = Nest::shareable(nests);
+    if shareable.len() < 2 {
+        return (0..nests.len())
+            .map(|nest| shareable.iter().map(|iterators| vec![iterators[nest]]).collect())
+            .collect();
+    }
+    let spaces: Vec<Space<'_>> = nests.iter().map(|nest| Space::new(kernel, nest, &[])).collect();
+    let (last, in_memory) =
+        (nests.len() - 1, spaces[nests.len() - 1].axes.iter().flat_map(|axis| &axis.iterators));
+    shareable.sort_by_key(|iterators| in_memory.clone().position(|&iterator| iterator == iterators[last]));
+    let fuses = |outer: &Vec<usize>, inner: &Vec<usize>| {
+        spaces.iter().enumerate().all(|(nest, space)| space.can_fuse(outer[nest], inner[nest]))
+    };
+    let groups: Vec<&[Vec<usize>]> = shareable.chunk_by(fuses).collect();
+    (0..nests.len())
+        .map(|nest| {
+            groups.iter().map(|group| group.iter().map(|iterators| iterators[nest]).collect()).collect()
+        })
+        .collect()
+}
+
+struct Sharing<'k> {
+    cpu: &'k CpuTarget,
+    kernel: &'k Stages,
+    spaces: Vec<Space<'k>>,
+    /// The innermost shared axis, which is cut into pieces. Those before it go one position at a time.
+    cut: usize,
+}
+
+impl Sharing<'_> {
+    fn extent(&self) -> usize {
+        self.spaces[0].axes[self.cut].extent
+    }
+
+    /// How many positions the shared axes outside the cut have.
+    fn repeats(&self) -> usize {
+        self.spaces[0].axes[..self.cut].iter().map(|axis| axis.extent).product()
+    }
+
+    fn bytes(&self, kind: BufferKind) -> f64 {
+        let buffers = self.kernel.buffers.iter().filter(|buffer| buffer.kind == kind);
+        buffers.map(|buffer| (buffer.stored_len() * buffer.dtype.size()) as f64).sum()
+    }
+
+    /// The size of the temporaries for one position along the cut.
+    fn scratch_per_position(&self) -> f64 {
+        self.bytes(BufferKind::Temporary) / (self.extent() * self.repeats()) as f64
+    }
+
+    /// The piece lengths worth trying: around those that fill a cache, and those that give each thread one piece.
+    fn steps(&self) -> Vec<usize> {
+        let fitting = self.cpu.l2_capacity() / self.scratch_per_position();
+        // Multiples of these are whole numbers of the usual register tiles.
+        let rounded = |len: usize| {
+            [48, 12, 6, 1].into_iter().find(|&unit| len >= unit).map_or(1, |unit| len / unit * unit)
+        };
+        let mut steps: Vec<usize> = [0.04, 0.25, 0.5, 1.0, 2.0]
+            .into_iter()
+            .map(|share| rounded((share * fitting) as usize))
+            .collect();
+        steps.extend([1, 2].map(|rounds| self.extent().div_ceil(rounds * self.cpu.threads)));
+        steps.iter_mut().for_each(|step| *step = self.extent().min(*step));
+        steps.sort_unstable();
+        steps.dedup();
+        steps
+    }
+
+    /// The extents of a nest's axes in a task that covers `len` of the cut.
+    fn extents(&self, space: &Space<'_>, len: usize) -> Vec<usize> {
+        let extent = |axis: usize| {
+            if axis < self.cut {
+                1
+            } else if axis == self.cut {
+                len
+            } else {
+                space.axes[axis].extent
+            }
+        };
+        (0..space.axes.len()).map(extent).collect()
+    }
+
+    fn estimate(&self, step: usize) -> Estimate {
+        let (scratch, weights) =
+            (step as f64 * self.scratch_per_position(), self.bytes(BufferKind::Constant));
+        let pieces = self.extent().div_ceil(step) * self.repeats();
+        let resident = |stream: &Stream<'_>| match stream.buffer.kind {
+            BufferKind::Temporary => scratch <= self.cpu.l2_capacity(),
+            BufferKind::Constant => scratch + weights <= self.cpu.l2_capacity() && pieces > self.cpu.threads,
+            BufferKind::Operand | BufferKind::Result => false,
+        };
+        let order = |space| order::best(self.cpu, space, &self.extents(space, step), 1, &resident);
+        let orders: Vec<Order> = self.spaces.iter().map(order).collect();
+        let task = TASK_CYCLES + orders.iter().map(|order| order.cycles).sum::<f64>();
+        // A short last piece has less to compute, but reads all of the weights.
+        let whole = (self.extent() as f64 / step as f64 + self.extent().div_ceil(step) as f64) / 2.0
+            * self.repeats() as f64;
+        let rounds =
+            (whole / self.cpu.threads as f64).max(pieces.div_ceil(self.cpu.threads) as f64 - 0.5).max(1.0);
+
+        let schedule = |(space, order): (&Space<'_>, &Order)| {
+            let shared = (0..=self.cut).map(|axis| {
+                to_loop(space, LoopKind::Shared, (axis, if axis == self.cut { step } else { 1 }))
+            });
+            let is_spent = |level: &dnnc_dialects::tensor::Loop| {
+                space.axes[..self.cut].iter().any(|axis| axis.iterators == level.axis)
+            };
+            let inner =
+                order.loops(space, &self.extents(space, step)).into_iter().filter(|level| !is_spent(level));
+            Schedule { loops: shared.chain(inner).collect() }
+        };
+        Estimate {
+            schedules: self.spaces.iter().zip(&orders).map(schedule).collect(),
+            cycles: PHASE_CYCLES + rounds * task,
+        }
+    }
+}

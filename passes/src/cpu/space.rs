@@ -1,0 +1,263 @@
+//! A nest, digested for scheduling: its axes, the memory that it streams through, and its arithmetic.
+
+use dnnc_dialects::scalar::{Combiner, Function};
+use dnnc_dialects::tensor::Axis;
+use dnnc_ir::{AffineExpr, Atom, Interval};
+
+use super::pack;
+use crate::stage::{Access, Buffer, BufferId, Expr, Nest, Stages};
+
+/// A set of axes, as bits.
+pub(super) type AxisSet = u128;
+
+/// An axis that loops can walk: one iterator, or several that are contiguous in every access.
+pub(super) struct SpaceAxis {
+    pub iterators: Axis,
+    pub extent: usize,
+    pub reduced: bool,
+    /// The size of the blocks that some address divides it into.
+    pub period: Option<usize>,
+    pub guarded: bool,
+}
+
+/// The accesses to one buffer whose indices differ only by constants.
+pub(super) struct Stream<'k> {
+    pub id: BufferId,
+    pub buffer: &'k Buffer,
+    /// The index of the first access, with a computed subscript as 0.
+    pub index: Vec<AffineExpr>,
+    /// Along each axis of the buffer, the least and the greatest constant of the accesses.
+    pub spread: Vec<Interval>,
+    pub address: AffineExpr,
+    pub count: usize,
+    pub axes: AxisSet,
+    /// The axes that computed subscripts depend on.
+    pub indirect: AxisSet,
+    pub is_write: bool,
+    /// Whether it is read at each point of the reduction.
+    pub in_term: bool,
+    /// Whether it is a constant that will be laid out to suit the schedule.
+    pub packed: bool,
+}
+
+/// Arithmetic that depends on the same axes.
+pub(super) struct Work {
+    pub axes: AxisSet,
+    pub in_term: bool,
+    /// In vector instructions.
+    pub cost: f64,
+    /// In scalar instructions for each lane: calls to the C library, and integer division.
+    pub lane_cost: f64,
+}
+
+pub(super) struct Space<'k> {
+    pub nest: &'k Nest,
+    /// The shared axes, then the other parallel ones in the result's order, then the reduced ones.
+    pub axes: Vec<SpaceAxis>,
+    pub streams: Vec<Stream<'k>>,
+    pub work: Vec<Work>,
+}
+
+impl<'k> Space<'k> {
+    /// `shared` are axes that the nest must have, first.
+    pub fn new(kernel: &'k Stages, nest: &'k Nest, shared: &[Axis]) -> Self {
+        let in_term = nest.needed_for(nest.reduction.iter().map(|reduction| reduction.term));
+        let mut space = Self { nest, axes: Vec::new(), streams: Vec::new(), work: Vec::new() };
+        let stream_of: Vec<(Option<usize>, usize)> = nest
+            .accesses()
+            .map(|access| (access.load, space.add_access(kernel, &access, &in_term)))
+            .collect();
+        space.form_axes(shared);
+        for position in 0..space.streams.len() {
+            space.streams[position].axes =
+                space.streams[position].index.iter().fold(0, |set, at| set | space.axes_of(at));
+        }
+        let mut depends: Vec<AxisSet> = Vec::new();
+        for (id, expr) in nest.exprs.iter().enumerate() {
+            let inherited = expr.operands().iter().fold(0, |set, &operand| set | depends[operand]);
+            depends.push(match expr {
+                Expr::Index(index) => space.axes_of(index),
+                Expr::Reduced => space.set(|axis| !axis.reduced),
+                Expr::Load(_) => {
+                    let stream = stream_of
+                        .iter()
+                        .find(|(load, _)| *load == Some(id))
+                        .expect("each load is an access")
+                        .1;
+                    space.streams[stream].indirect |= inherited;
+                    space.streams[stream].axes |= inherited;
+                    space.streams[stream].axes
+                }
+                _ => inherited,
+            });
+            space.add_work(depends[id], in_term[id], cost(nest, expr));
+        }
+        if let Some(reduction) = &nest.reduction {
+            let fused = reduction.combiner == Combiner::Add
+                && matches!(nest.exprs[reduction.term], Expr::Apply(Function::Mul, _));
+            let cost = if matches!(reduction.combiner, Combiner::Max | Combiner::Min) {
+                3.0
+            } else {
+                f64::from(!fused)
+            };
+            space.add_work(AxisSet::MAX, true, (cost, 0.0));
+        }
+        space
+    }
+
+    fn add_access(&mut self, kernel: &'k Stages, access: &Access<'_>, in_term: &[bool]) -> usize {
+        let index: Vec<AffineExpr> = access.index.iter().map(|at| at.cloned().unwrap_or_default()).collect();
+        let in_term = access.load.is_some_and(|load| in_term[load]);
+        let alike = |stream: &Stream<'_>| {
+            let same_terms = stream.index.iter().zip(&index).all(|(a, b)| a.terms() == b.terms());
+            stream.id == access.buffer && stream.in_term == in_term && same_terms
+        };
+        let position = self.streams.iter().position(alike).unwrap_or_else(|| {
+            let buffer = &kernel.buffers[access.buffer];
+            self.streams.push(Stream {
+                id: access.buffer,
+                buffer,
+                spread: index.iter().map(|at| Interval { low: at.offset(), high: at.offset() }).collect(),
+                address: buffer.layout.address(&buffer.shape, &index).simplify(&self.nest.ranges()),
+                index: index.clone(),
+                count: 0,
+                axes: 0,
+                indirect: 0,
+                is_write: access.load.is_none(),
+                in_term,
+                packed: pack::is_packable(kernel, access.buffer),
+            });
+            self.streams.len() - 1
+        });
+        let stream = &mut self.streams[position];
+        stream.count += 1;
+        for (spread, at) in stream.spread.iter_mut().zip(&index) {
+            *spread = Interval { low: spread.low.min(at.offset()), high: spread.high.max(at.offset()) };
+        }
+        position
+    }
+
+    fn add_work(&mut self, axes: AxisSet, in_term: bool, (cost, lane_cost): (f64, f64)) {
+        match self.work.iter_mut().find(|work| (work.axes, work.in_term) == (axes, in_term)) {
+            Some(work) => (work.cost, work.lane_cost) = (work.cost + cost, work.lane_cost + lane_cost),
+            None => self.work.push(Work { axes, in_term, cost, lane_cost }),
+        }
+    }
+
+    fn form_axes(&mut self, shared: &[Axis]) {
+        let nest = self.nest;
+        let is_free = |&iterator: &usize| {
+            nest.extents[iterator] != 1 && !shared.iter().any(|axis| axis.contains(&iterator))
+        };
+        let mut iterators: Vec<usize> = (0..nest.extents.len()).filter(is_free).collect();
+        // Parallel iterators follow the result's memory, and reduced ones that of the first operand that cannot be packed.
+        let leader = |reduced: bool| {
+            self.streams
+                .iter()
+                .find(|stream| if reduced { stream.in_term && !stream.packed } else { stream.is_write })
+        };
+        iterators.sort_by_key(|&iterator| {
+            let reduced = iterator >= nest.parallel;
+            (
+                reduced,
+                std::cmp::Reverse(leader(reduced).map_or(0, |stream| first_step(&stream.address, iterator))),
+            )
+        });
+        let fused = iterators.chunk_by(|&outer, &inner| self.can_fuse(outer, inner)).map(<[usize]>::to_vec);
+        let axis = |iterators: Axis| SpaceAxis {
+            extent: iterators.iter().map(|&iterator| nest.extents[iterator]).product(),
+            reduced: iterators[0] >= nest.parallel,
+            period: self
+                .streams
+                .iter()
+                .filter(|stream| !stream.packed)
+                .find_map(|stream| period(&stream.address, &iterators)),
+            guarded: nest.guards().any(|guard| iterators.iter().any(|&iterator| guard.uses(iterator))),
+            iterators,
+        };
+        self.axes = shared.iter().cloned().chain(fused).map(axis).collect();
+    }
+
+    /// Whether walking two iterators as one keeps every address linear.
+    pub fn can_fuse(&self, outer: usize, inner: usize) -> bool {
+        let nest = self.nest;
+        let linear = |expr: &AffineExpr| {
+            expr.stride(inner)
+                .is_some_and(|stride| expr.stride(outer) == Some(stride * nest.extents[inner] as i64))
+        };
+        let contiguous = |stream: &Stream<'_>| match stream.packed {
+            true => stream.address.uses(outer) == stream.address.uses(inner),
+            false => linear(&stream.address),
+        };
+        let indices = nest
+            .exprs
+            .iter()
+            .filter_map(|expr| if let Expr::Index(index) = expr { Some(index) } else { None });
+        (outer < nest.parallel) == (inner < nest.parallel)
+            && self.streams.iter().all(contiguous)
+            && nest.guards().chain(indices).all(linear)
+    }
+
+    fn set(&self, holds: impl Fn(&SpaceAxis) -> bool) -> AxisSet {
+        self.axes
+            .iter()
+            .enumerate()
+            .filter(|(_, axis)| holds(axis))
+            .fold(0, |set, (position, _)| set | 1 << position)
+    }
+
+    fn axes_of(&self, expr: &AffineExpr) -> AxisSet {
+        self.set(|axis| axis.iterators.iter().any(|&iterator| expr.uses(iterator)))
+    }
+
+    /// The positions of the parallel axes, or of the reduced ones.
+    pub fn positions(&self, reduced: bool) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.axes.len()).filter(move |&axis| self.axes[axis].reduced == reduced)
+    }
+
+    /// The size of the widest element that is computed in every lane.
+    pub fn element_bytes(&self) -> usize {
+        let written =
+            self.streams.iter().filter(|stream| stream.is_write).map(|stream| stream.buffer.dtype.size());
+        written.chain(self.nest.reduction.iter().map(|reduction| reduction.dtype.size())).fold(4, usize::max)
+    }
+}
+
+/// How far an address moves when an iterator goes from 0 to 1.
+fn first_step(address: &AffineExpr, iterator: usize) -> u64 {
+    let at = |value: i64| address.substitute(&|dim| if dim == iterator { value } else { 0 }.into()).offset();
+    at(1).abs_diff(at(0))
+}
+
+fn period(address: &AffineExpr, axis: &[usize]) -> Option<usize> {
+    address.terms().iter().find_map(|(atom, _)| match (atom, axis) {
+        (Atom::FloorDiv(inner, size), &[iterator]) if inner.as_dim() == Some(iterator) => {
+            Some(*size as usize)
+        }
+        _ => None,
+    })
+}
+
+/// What an expression costs in vector instructions, and in scalar ones for each lane.
+fn cost(nest: &Nest, expr: &Expr) -> (f64, f64) {
+    use Function::*;
+    match expr {
+        Expr::Apply(function, operands) => match function {
+            Max | Min
+                if !operands.iter().any(|&operand| matches!(nest.exprs[operand], Expr::Constant(_))) =>
+            {
+                (3.0, 0.0)
+            }
+            Div | Sqrt => (8.0, 0.0),
+            Exp | Log => (16.0, 0.0),
+            Sigmoid | Tanh | Erf => (28.0, 0.0),
+            Rem | Pow | Expm1 | Log1p | Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh
+            | Acosh | Atanh => (0.0, 60.0),
+            _ => (1.0, 0.0),
+        },
+        Expr::Index(_) | Expr::Check { .. } => (2.0, 0.0),
+        // A guard may become a mask.
+        Expr::Load(load) if !load.guards.is_empty() && nest.reduction.is_none() => (1.0, 0.0),
+        Expr::Load(_) | Expr::Constant(_) | Expr::Reduced => (0.0, 0.0),
+    }
+}

@@ -1,0 +1,186 @@
+//! Register tiles, and the time that a core needs to issue a nest's instructions with one.
+
+use dnnc_ir::{AffineExpr, Interval};
+
+use super::CpuTarget;
+use super::space::{AxisSet, Space, Stream};
+
+/// Arithmetic instructions, and loads, that a core starts in a cycle.
+const PORTS: f64 = 2.0;
+/// Instructions of all kinds that it starts in a cycle.
+const ISSUE_WIDTH: f64 = 4.0;
+/// The cycles before an accumulator can be added to again, with some slack for the loads that feed it.
+const LATENCY: f64 = 4.4;
+/// The instructions that one iteration of a loop spends on counting.
+const LOOP_INSTRUCTIONS: f64 = 2.0;
+/// The cycles that entering and leaving a tile's reduction loops take.
+const TILE_CYCLES: f64 = 12.0;
+/// The cycles that combining the lanes of an accumulator takes.
+const ACROSS_LANES_CYCLES: f64 = 5.0;
+/// The most vectors side by side in a tile.
+const MAX_VECTORS: usize = 4;
+
+/// The points that the innermost code computes at once.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tile {
+    /// The axis that the lanes run along.
+    pub axis: usize,
+    pub lanes: usize,
+    /// How many vectors lie side by side along it.
+    pub vectors: usize,
+    /// A parallel axis that is unrolled, and how far.
+    pub rows: Option<(usize, usize)>,
+}
+
+impl Tile {
+    /// How much of its vector axis the tile covers.
+    pub fn width(self) -> usize {
+        self.lanes * self.vectors
+    }
+}
+
+/// The tiles worth trying, with their issue time for these extents of the axes, fastest first.
+pub(super) fn ranked(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize]) -> Vec<(Tile, f64)> {
+    let mut tiles = Vec::new();
+    for axis in (0..space.axes.len()).filter(|&axis| extents[axis] > 1) {
+        let lanes = (cpu.vector_bytes / space.element_bytes()).max(1);
+        let scattered: Vec<bool> =
+            space.streams.iter().map(|stream| is_scattered(space, stream, axis, lanes)).collect();
+        let model = Model { cpu, space, extents, scattered };
+        tiles.extend(
+            shapes(cpu, space, extents, axis, lanes).into_iter().map(|tile| (tile, model.cycles(tile))),
+        );
+    }
+    tiles.sort_by(|a, b| a.1.total_cmp(&b.1));
+    tiles
+}
+
+fn shapes(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize], axis: usize, lanes: usize) -> Vec<Tile> {
+    let widest = extents[axis].div_ceil(lanes).min(MAX_VECTORS);
+    let tile = |vectors, rows| Tile { axis, lanes, vectors, rows };
+    if space.nest.reduction.is_none() {
+        // Nothing is reused, so more than one vector only saves counting. Code is kept small.
+        let size: f64 = space.work.iter().map(|work| work.cost + work.lane_cost).sum();
+        return vec![tile(if size < 8.0 && space.nest.writes.len() == 1 { widest.min(2) } else { 1 }, None)];
+    }
+    let mut shapes = Vec::new();
+    for vectors in 1..=widest {
+        shapes.push(tile(vectors, None));
+        // One register for each vector of one operand, and one to broadcast the other into.
+        let most = cpu.registers.saturating_sub(vectors + 1 + usize::from(!cpu.has_fma)) / vectors;
+        for rows in space.positions(false).filter(|&other| other != axis) {
+            shapes.extend((2..=most.min(extents[rows])).map(|count| tile(vectors, Some((rows, count)))));
+        }
+    }
+    shapes
+}
+
+/// Whether the lanes of an access are neither one element nor consecutive ones.
+fn is_scattered(space: &Space<'_>, stream: &Stream<'_>, axis: usize, lanes: usize) -> bool {
+    let iterators = &space.axes[axis].iterators;
+    let is_plain = |&iterator: &usize| stream.index.iter().any(|at| at.as_dim() == Some(iterator));
+    if stream.axes & 1 << axis == 0
+        || stream.indirect & 1 << axis != 0
+        || (stream.packed && iterators.iter().all(is_plain))
+    {
+        return stream.indirect & 1 << axis != 0;
+    }
+    let mut ranges = space.nest.ranges();
+    let (vector, lane) = (ranges.len(), ranges.len() + 1);
+    let (extent, lanes) = (space.axes[axis].extent, lanes.min(space.axes[axis].extent));
+    ranges.extend([Interval::below(extent / lanes), Interval::below(lanes)]);
+    let extents: Vec<usize> = iterators.iter().map(|&iterator| space.nest.extents[iterator]).collect();
+    let values = (AffineExpr::dim(vector) * lanes as i64 + AffineExpr::dim(lane)).delinearize(&extents);
+    let value = |dim| {
+        iterators
+            .iter()
+            .position(|&at| at == dim)
+            .map_or_else(|| AffineExpr::dim(dim), |at| values[at].clone())
+    };
+    !matches!(stream.address.substitute(&value).simplify(&ranges).stride(lane), Some(0 | 1))
+}
+
+struct Model<'a> {
+    cpu: &'a CpuTarget,
+    space: &'a Space<'a>,
+    extents: &'a [usize],
+    /// For each stream, whether it must go lane by lane.
+    scattered: Vec<bool>,
+}
+
+impl Model<'_> {
+    /// Whole tiles and short ones are priced apart, since a short one may have too few accumulators to hide latency.
+    fn cycles(&self, tile: Tile) -> f64 {
+        let pieces = |extent: usize, step: usize| {
+            [(step, extent / step), (extent % step, 1)].into_iter().filter(|&(len, count)| len * count > 0)
+        };
+        let in_tile = |axis: usize| axis == tile.axis || tile.rows.is_some_and(|(rows, _)| rows == axis);
+        let others = |reduced| {
+            self.space
+                .positions(reduced)
+                .filter(|&axis| !in_tile(axis))
+                .map(|axis| self.extents[axis] as f64)
+                .product::<f64>()
+        };
+        let along_reduction = self.space.axes[tile.axis].reduced;
+        let mut cycles = 0.0;
+        for (rows, row_count) in
+            tile.rows.map_or(pieces(1, 1), |(axis, rows)| pieces(self.extents[axis], rows))
+        {
+            let mut row = 0.0;
+            for (width, count) in pieces(self.extents[tile.axis], tile.width()) {
+                let step = if self.space.nest.reduction.is_some() {
+                    self.issue(tile, rows, width, true).max(LATENCY)
+                } else {
+                    0.0
+                };
+                let finish = if along_reduction { 0.0 } else { self.finish(tile, rows, width) };
+                row += count as f64 * (others(true) * step + finish);
+            }
+            if along_reduction {
+                row += self.finish(tile, rows, 1) + rows as f64 * ACROSS_LANES_CYCLES;
+            }
+            cycles += row_count as f64 * row;
+        }
+        // Borders are masked along the lanes. And of two equal tiles, the smaller makes less code.
+        let masking = if self.space.axes[tile.axis].guarded { 1.1 } else { 1.0 };
+        let size = tile.vectors * tile.rows.map_or(1, |(_, rows)| rows);
+        cycles * others(false) * masking * (1.0 + 1e-4 * size as f64)
+    }
+
+    fn finish(&self, tile: Tile, rows: usize, width: usize) -> f64 {
+        self.issue(tile, rows, width, false)
+            + if self.space.nest.reduction.is_some() { TILE_CYCLES } else { 0.0 }
+    }
+
+    /// The cycles of one step of the reduction, or of what comes after it, on `rows` by `width` points.
+    fn issue(&self, tile: Tile, rows: usize, width: usize, in_term: bool) -> f64 {
+        let copies = |axes: AxisSet, along: usize| {
+            let rows = if tile.rows.is_some_and(|(axis, _)| axes & 1 << axis != 0) { rows } else { 1 };
+            (rows * if axes & 1 << tile.axis != 0 { along } else { 1 }) as f64
+        };
+        let vectors = width.div_ceil(tile.lanes);
+        let (mut arithmetic, mut loads, mut stores) = (0.0, 0.0, 0.0);
+        for work in self.space.work.iter().filter(|work| work.in_term == in_term) {
+            arithmetic += work.cost * copies(work.axes, vectors) + work.lane_cost * copies(work.axes, width);
+        }
+        if in_term && !self.cpu.has_fma {
+            arithmetic *= 2.0;
+        }
+        for (stream, &scattered) in
+            self.space.streams.iter().zip(&self.scattered).filter(|(stream, _)| stream.in_term == in_term)
+        {
+            let accesses = stream.count as f64 * copies(stream.axes, if scattered { width } else { vectors });
+            *(if stream.is_write { &mut stores } else { &mut loads }) += accesses;
+            arithmetic += if scattered { 1.5 * accesses } else { 0.0 };
+        }
+        let bounds = [
+            arithmetic / PORTS,
+            loads / PORTS,
+            stores,
+            (arithmetic + loads + stores + LOOP_INSTRUCTIONS) / ISSUE_WIDTH,
+        ];
+        // No core reaches its tightest bound while it is close to another, so fewer loads always help a little.
+        bounds.into_iter().fold(0.0, f64::max) + 0.05 * loads
+    }
+}

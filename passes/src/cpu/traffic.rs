@@ -1,0 +1,145 @@
+//! The time that a loop order spends moving data between the levels of the cache.
+//!
+//! At each level, find the innermost loop whose data does not fit. Each run of that loop then brings in all
+//! that it touches, once. Short runs of consecutive bytes cost extra, since prefetchers cannot follow them.
+
+use dnnc_ir::{AffineExpr, Atom};
+
+use super::space::{Space, Stream};
+use super::{CpuTarget, LINE_BYTES};
+use crate::stage::BufferKind;
+
+/// A level of the cache.
+struct Cache {
+    /// How much of it data can count on.
+    capacity: f64,
+    /// The bytes per cycle at which the level below fills it.
+    bandwidth: f64,
+    /// The bytes that could have come in the time that starting a run of consecutive ones takes.
+    startup: f64,
+}
+
+impl CpuTarget {
+    /// The part of the second-level cache that a working set can count on.
+    pub(super) fn l2_capacity(&self) -> f64 {
+        0.7 * self.l2_bytes as f64
+    }
+
+    fn caches(&self) -> [Cache; 3] {
+        [
+            Cache { capacity: 0.8 * self.l1_bytes as f64, bandwidth: 40.0, startup: 32.0 },
+            Cache { capacity: self.l2_capacity(), bandwidth: 14.0, startup: 128.0 },
+            Cache {
+                capacity: 0.4 * self.l3_bytes as f64 / self.threads as f64,
+                bandwidth: 6.0,
+                startup: 128.0,
+            },
+        ]
+    }
+}
+
+/// What some loops touch of one stream.
+#[derive(Clone, Copy)]
+struct Footprint {
+    bytes: f64,
+    /// The length of its runs of consecutive bytes.
+    run: f64,
+}
+
+/// About how many values an index takes beyond its first, when each iterator takes `pieces` consecutive ones.
+fn travel(index: &AffineExpr, pieces: &[f64]) -> f64 {
+    let term = |(atom, coefficient): &(Atom, i64)| {
+        let travel = match atom {
+            Atom::Dim(iterator) => pieces[*iterator] - 1.0,
+            Atom::FloorDiv(inner, divisor) => travel(inner, pieces) / *divisor as f64,
+            Atom::Mod(inner, divisor) => travel(inner, pieces).min(*divisor as f64 - 1.0),
+        };
+        travel * coefficient.unsigned_abs() as f64
+    };
+    index.terms().iter().map(term).sum()
+}
+
+/// `pieces` has a length for each axis, and `iterators` the same for each iterator.
+fn footprint(stream: &Stream<'_>, pieces: &[f64], iterators: &[f64]) -> Footprint {
+    let (buffer, element) = (stream.buffer, stream.buffer.dtype.size() as f64);
+    let points = |axes| {
+        (0..pieces.len()).filter(|&axis| axes & 1u128 << axis != 0).map(|axis| pieces[axis]).product::<f64>()
+    };
+    let span = |axis: usize| {
+        let spread = (stream.spread[axis].high - stream.spread[axis].low) as f64;
+        (1.0 + spread + travel(&stream.index[axis], iterators)).min(buffer.shape[axis] as f64)
+    };
+    let boxed = (0..buffer.shape.len()).map(span).product::<f64>() * points(stream.indirect);
+    let bytes = element * boxed.min(points(stream.axes) * stream.count as f64);
+    if stream.packed {
+        return Footprint { bytes, run: f64::INFINITY };
+    }
+    let layout = &buffer.layout;
+    let blocks = layout.blocks.iter().rev().map(|block| (span(block.axis), block.size as f64));
+    let whole = layout.order.iter().rev().map(|&axis| {
+        let block = layout.block_size(axis) as f64;
+        ((span(axis) / block).max(1.0), buffer.shape[axis] as f64 / block)
+    });
+    let mut run = element;
+    for (covered, size) in blocks.chain(whole) {
+        run *= covered.min(size);
+        if covered < size {
+            break;
+        }
+    }
+    Footprint { bytes: bytes * (LINE_BYTES as f64 / run.max(1.0)).max(1.0), run: run.max(LINE_BYTES as f64) }
+}
+
+/// The cycles that one thread spends on cache misses in `loops`, each an axis and a step, over `extents`.
+///
+/// The buffers that `resident` accepts are in the second-level cache already.
+pub(super) fn cycles(
+    cpu: &CpuTarget,
+    space: &Space<'_>,
+    extents: &[f64],
+    loops: &[(usize, usize)],
+    resident: &dyn Fn(&Stream<'_>) -> bool,
+) -> f64 {
+    let mut pieces = extents.to_vec();
+    let mut iterators = vec![1.0; space.nest.extents.len()];
+    let mut measure = |pieces: &[f64]| -> Vec<Footprint> {
+        for (axis, &piece) in space.axes.iter().zip(pieces) {
+            axis.iterators.iter().rev().fold(piece, |left, &iterator| {
+                iterators[iterator] = left.min(space.nest.extents[iterator] as f64).max(1.0);
+                left / iterators[iterator]
+            });
+        }
+        space.streams.iter().map(|stream| footprint(stream, pieces, &iterators)).collect()
+    };
+    let total = |footprints: &[Footprint]| footprints.iter().map(|footprint| footprint.bytes).sum::<f64>();
+
+    // For each depth, how often the loops from there on run, and what each run touches.
+    let caches = cpu.caches();
+    let mut depths = vec![(1.0, measure(&pieces))];
+    for &(axis, step) in loops {
+        let (runs, touched) = &depths[depths.len() - 1];
+        if total(touched) > caches[0].capacity && pieces[axis] > step as f64 {
+            let runs = runs * (pieces[axis] / step as f64);
+            pieces[axis] = step as f64;
+            depths.push((runs, measure(&pieces)));
+        }
+    }
+
+    let mut cycles = 0.0;
+    for (level, cache) in caches.iter().enumerate() {
+        let overflowing = depths.iter().rposition(|(_, touched)| total(touched) > cache.capacity);
+        let (runs, touched) = &depths[overflowing.unwrap_or(0)];
+        // The order within a run matters too: lines come as the loops that fit ask for them.
+        let asked = &depths[overflowing.map_or(0, |depth| depth + 1).min(depths.len() - 1)].1;
+        for ((stream, touched), asked) in space.streams.iter().zip(touched).zip(asked) {
+            // What the kernel before wrote is still in the last level. Weights are not: the other layers' have passed since.
+            let cached = level == 2 && overflowing.is_none() && stream.buffer.kind != BufferKind::Constant;
+            if !(cached || (level > 0 && resident(stream))) {
+                let written_back = if stream.is_write { 1.5 } else { 1.0 };
+                cycles +=
+                    runs * touched.bytes * written_back * (1.0 + cache.startup / asked.run) / cache.bandwidth;
+            }
+        }
+    }
+    cycles
+}

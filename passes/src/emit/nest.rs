@@ -1,0 +1,227 @@
+//! Walks a nest's schedule, emitting its loops from the outside in.
+//!
+//! A schedule has three parts. The *tile* is the unrolled and vector loops at its end, whose points each
+//! get an accumulator. The *run* is the reduction loops just outside the tile, which carry those
+//! accumulators. The rest are the outer loops; a reduction loop among them accumulates through memory.
+
+use dnnc_dialects::scalar::Function;
+use dnnc_dialects::tensor::{Axis, Loop, LoopKind};
+use dnnc_ir::{AffineExpr, Interval, Value, Verdict};
+
+use super::code::Code;
+use super::partition::Segment;
+use super::storage::{Storage, Window};
+use crate::stage::{Buffer, BufferId, Nest};
+
+/// What the enclosing loops have left of an axis.
+#[derive(Clone)]
+pub(super) struct Piece {
+    pub origin: AffineExpr,
+    pub len: usize,
+}
+
+/// A place in the loops being emitted.
+#[derive(Clone)]
+pub(super) struct Place<'a> {
+    pub storages: &'a [Option<Storage<'a>>],
+    /// A piece for each of [`NestEmitter::axes`].
+    pub pieces: Vec<Piece>,
+    /// Where the task's piece starts, for each shared loop.
+    pub origins: Vec<AffineExpr>,
+}
+
+impl Place<'_> {
+    /// The place in one iteration of a loop, which covers `len` of its axis.
+    pub fn within(&self, level: &Level, iteration: AffineExpr, len: usize) -> Self {
+        let mut inner = self.clone();
+        let origin = iteration * level.step as i64 + &self.pieces[level.axis].origin;
+        if level.kind == LoopKind::Shared {
+            inner.origins.push(origin.clone());
+        }
+        inner.pieces[level.axis] = Piece { origin, len };
+        inner
+    }
+}
+
+/// A loop of the schedule, with its axis as a position in [`NestEmitter::axes`].
+pub(super) struct Level {
+    pub kind: LoopKind,
+    pub axis: usize,
+    pub step: usize,
+    pub reduces: bool,
+}
+
+pub(super) struct NestEmitter<'k> {
+    pub nest: &'k Nest,
+    pub axes: Vec<&'k Axis>,
+    pub levels: Vec<Level>,
+    /// The position in `levels` of the run's first loop.
+    pub run: usize,
+    /// The position in `levels` of the tile's first loop.
+    pub tile: usize,
+}
+
+impl<'k> NestEmitter<'k> {
+    pub fn new(nest: &'k Nest, buffers: &[Buffer]) -> Verdict<Self> {
+        let schedule = nest.schedule.as_ref().ok_or("holds an op with no schedule; run 'schedule' first")?;
+        let axes = schedule.axes();
+        let level = |Loop { kind, axis, step }: &Loop| Level {
+            kind: *kind,
+            axis: axes.iter().position(|known| *known == axis).expect("every loop's axis is listed"),
+            step: *step,
+            reduces: axis[0] >= nest.parallel,
+        };
+        // A reduction over no points has been replaced by its identity.
+        let needed = |level: &Level| !level.reduces || nest.reduction.is_some();
+        let levels: Vec<Level> = schedule.loops.iter().map(level).filter(needed).collect();
+        let in_tile = |level: &Level| {
+            level.kind == LoopKind::Vector || (level.kind == LoopKind::Unroll && !level.reduces)
+        };
+        let tile = levels.iter().rposition(|level| !in_tile(level)).map_or(0, |outer| outer + 1);
+        let run = levels[..tile].iter().rposition(|level| !level.reduces).map_or(0, |outer| outer + 1);
+        if let Some(reduction) =
+            nest.reduction.as_ref().filter(|_| levels[..run].iter().any(|level| level.reduces))
+            && reduction.dtype != buffers[nest.output()].dtype
+        {
+            return Err(format!(
+                "cannot keep partial results of {} in its result; schedule the reduction's loops together",
+                reduction.dtype
+            ));
+        }
+        Ok(Self { nest, axes, levels, run, tile })
+    }
+
+    /// The extent of each iterator of an axis.
+    pub fn extents(&self, axis: usize) -> Vec<usize> {
+        self.axes[axis].iter().map(|&iterator| self.nest.extents[iterator]).collect()
+    }
+
+    /// The longest piece of an axis that the loops outside `depth` leave.
+    pub fn longest_piece(&self, axis: usize, depth: usize) -> usize {
+        let steps = self.levels[..depth].iter().filter(|level| level.axis == axis).map(|level| level.step);
+        steps.fold(self.extents(axis).iter().product(), usize::min)
+    }
+
+    fn task_levels(&self) -> impl Iterator<Item = (usize, &Level)> {
+        self.levels
+            .iter()
+            .enumerate()
+            .take_while(|(_, level)| matches!(level.kind, LoopKind::Shared | LoopKind::Parallel))
+    }
+
+    /// The number of iterations of each parallel or shared loop.
+    pub fn task_counts(&self) -> Vec<usize> {
+        self.task_levels()
+            .map(|(depth, level)| self.longest_piece(level.axis, depth).div_ceil(level.step))
+            .collect()
+    }
+
+    /// The part of a temporary that each shared loop covers, if the nest uses that temporary.
+    pub fn windows(&self, buffer: BufferId) -> Option<Vec<Window>> {
+        let window = |(depth, level): (usize, &Level)| {
+            let axes = self.axes[level.axis].iter().map(|&iterator| self.nest.axis_of(buffer, iterator));
+            Some(Window {
+                axes: axes.collect::<Option<_>>()?,
+                len: self.longest_piece(level.axis, depth + 1),
+            })
+        };
+        self.task_levels().map(window).collect()
+    }
+
+    /// The value of each iterator, given a position along each axis.
+    pub fn iterators(
+        &self,
+        code: &Code<'_>,
+        positions: impl IntoIterator<Item = AffineExpr>,
+    ) -> Vec<AffineExpr> {
+        let mut iterators = vec![AffineExpr::default(); self.nest.extents.len()];
+        for (axis, position) in positions.into_iter().enumerate() {
+            for (&iterator, value) in self.axes[axis].iter().zip(position.delinearize(&self.extents(axis))) {
+                iterators[iterator] = code.simplify(&value);
+            }
+        }
+        iterators
+    }
+
+    /// Emits the nest's work for one task.
+    pub fn emit(&self, code: &mut Code<'_>, storages: &[Option<Storage<'_>>], task: &[AffineExpr]) {
+        if self.nest.extents[..self.nest.parallel].contains(&0) {
+            return;
+        }
+        let whole = |axis| Piece { origin: 0.into(), len: self.longest_piece(axis, 0) };
+        let place =
+            Place { storages, pieces: (0..self.axes.len()).map(whole).collect(), origins: Vec::new() };
+        self.outer_loops(code, 0, &place, task);
+    }
+
+    fn outer_loops(&self, code: &mut Code<'_>, depth: usize, place: &Place<'_>, task: &[AffineExpr]) {
+        if let Some(iteration) = task.get(depth) {
+            let segments = self.segments(code, depth, place);
+            self.select(code, &segments, iteration, &|code, iteration, len| {
+                self.outer_loops(code, depth + 1, &place.within(&self.levels[depth], iteration, len), task);
+            });
+        } else if depth == self.run {
+            self.emit_tile(code, place);
+        } else {
+            self.iterate(code, depth, place, Vec::new(), &|code, place, none| {
+                self.outer_loops(code, depth + 1, place, task);
+                none
+            });
+        }
+    }
+
+    /// Runs one iteration of a parallel loop, by the code of the segment that it is in.
+    fn select(
+        &self,
+        code: &mut Code<'_>,
+        segments: &[Segment],
+        iteration: &AffineExpr,
+        body: &dyn Fn(&mut Code<'_>, AffineExpr, usize),
+    ) {
+        let Some((segment, later)) = segments.split_first() else { return };
+        let range = segment.range();
+        let run = |code: &mut Code<'_>| {
+            let value = code.index(iteration);
+            let iteration = code.variable(value, range);
+            body(code, code.simplify(&iteration), segment.len);
+        };
+        code.branch(&[-iteration.clone() + range.high], run, |code| {
+            self.select(code, later, iteration, body)
+        });
+    }
+
+    /// Emits a serial or unrolled loop that carries values.
+    pub fn iterate(
+        &self,
+        code: &mut Code<'_>,
+        depth: usize,
+        place: &Place<'_>,
+        mut carried: Vec<Value>,
+        body: &impl Fn(&mut Code<'_>, &Place<'_>, Vec<Value>) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let level = &self.levels[depth];
+        for segment in self.segments(code, depth, place) {
+            let Interval { low, high } = segment.range();
+            if level.kind == LoopKind::Unroll || low == high {
+                for iteration in low..=high {
+                    carried = body(code, &place.within(level, iteration.into(), segment.len), carried);
+                }
+                continue;
+            }
+            let counter = code.symbol(segment.range());
+            let inner = place.within(level, AffineExpr::dim(counter), segment.len);
+            let clips = if depth >= self.run { self.clips(code, &inner, counter) } else { Vec::new() };
+            let mut bounds = [low, high + 1].map(|bound| code.index(&bound.into()));
+            for clip in &clips {
+                let (side, tighter) = if clip.is_lower { (0, Function::Max) } else { (1, Function::Min) };
+                let bound = code.index(&clip.bound);
+                bounds[side] = code.apply(tighter, &[bounds[side], bound]);
+            }
+            carried = code.for_loop(counter, bounds, &carried, |code, carried| {
+                clips.into_iter().for_each(|clip| code.assume(clip.guard));
+                body(code, &inner, carried.to_vec())
+            });
+        }
+        carried
+    }
+}

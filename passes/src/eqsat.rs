@@ -1,0 +1,184 @@
+//! Equality saturation on a function's body: into an e-graph, through rules, and back out by DAG cost.
+//!
+//! An e-node is an interned [`Operator`] and its children, so any op with one inferred result can take
+//! part. Other ops stay where they are: their results are leaves, and their operands are roots.
+
+mod extract;
+mod language;
+mod rebuild;
+mod rule;
+
+use std::collections::HashMap;
+
+use dnnc_ir::{Effect, Module, Op, OpRef, Operator, RegionId, Registry, Results, TensorType, Value};
+pub(crate) use egg::Id;
+use egg::{EGraph, Language};
+
+use self::language::{Leaf, Node, Typing};
+pub(crate) use self::rebuild::Chosen;
+pub use self::rule::RuleInfo;
+pub(crate) use self::rule::{Equality, Rule, RuleFilter, Term};
+
+/// Saturation stops at this many nodes for each op of the function. Like every limit here it counts
+/// steps, so the outcome does not depend on the machine.
+const NODES_PER_OP: usize = 400;
+
+/// An e-node, as rules see it.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'g> {
+    pub class: Id,
+    pub operator: &'g Operator,
+    pub children: &'g [Id],
+}
+
+/// The e-graph of one function.
+pub(crate) struct Graph<'m> {
+    egraph: EGraph<Node, Typing<'m>>,
+    /// The module as it was. Rules may consult its use lists.
+    pub source: &'m Module,
+    body: RegionId,
+    classes: HashMap<Value, Id>,
+    /// Every node, in the order that it was added, with a class that it is in.
+    history: Vec<(Id, Node)>,
+    limit: usize,
+}
+
+/// Whether an op can be an e-node.
+fn is_node(op: OpRef<'_>) -> bool {
+    let on_tensors =
+        op.operands().iter().chain(op.results()).all(|&value| op.module().ty(value).tensor().is_ok());
+    let inferred =
+        || matches!(op.operator().infer(&op.module().types(op.operands())), Ok(Results::Inferred(_)));
+    op.results().len() == 1
+        && op.regions().is_empty()
+        && op.operator().effect() == Effect::None
+        && on_tensors
+        && inferred()
+}
+
+impl<'m> Graph<'m> {
+    pub fn new(source: &'m Module, registry: &'m Registry, body: RegionId) -> Self {
+        let limit = NODES_PER_OP * source.ops(body).count();
+        let egraph = EGraph::new(Typing::new(registry));
+        let mut graph = Self { egraph, source, body, classes: HashMap::new(), history: Vec::new(), limit };
+        graph.add_leaves(source.arguments(body));
+        for op in source.ops(body) {
+            if is_node(op) {
+                let children = op.operands().iter().map(|operand| graph.classes[operand]).collect();
+                let class = graph.add_node(op.operator(), children);
+                graph.name(op.result(), class);
+            } else {
+                graph.add_leaves(op.results());
+            }
+        }
+        graph
+    }
+
+    fn add_leaves(&mut self, values: &[Value]) {
+        for &value in values {
+            if let Ok(ty) = self.source.ty(value).tensor() {
+                let class = self.add_node(&Leaf { value, ty: ty.clone() }.into(), Default::default());
+                self.name(value, class);
+            }
+        }
+    }
+
+    fn name(&mut self, value: Value, class: Id) {
+        let position = self.classes.len();
+        self.classes.insert(value, class);
+        self.egraph[class].data.origin.get_or_insert((position, value));
+    }
+
+    fn add_node(&mut self, operator: &Operator, children: smallvec::SmallVec<[Id; 3]>) -> Id {
+        let mut node = Node { symbol: self.egraph.analysis.intern(operator), children };
+        self.egraph.lookup(&mut node).unwrap_or_else(|| {
+            let class = self.egraph.add(node.clone());
+            self.history.push((class, node));
+            class
+        })
+    }
+
+    fn add(&mut self, term: Term) -> Id {
+        match term {
+            Term::Class(class) => class,
+            Term::Apply(operator, operands) => {
+                let children = operands.into_iter().map(|operand| self.add(operand)).collect();
+                self.add_node(&operator, children)
+            }
+        }
+    }
+
+    /// Tries each rule on each node, new ones included, and says whether anything was learnt.
+    ///
+    /// Nodes are visited oldest first and rules apply at once, so one sweep carries a change down a chain of any length.
+    pub fn sweep<C>(&mut self, rules: &[&Rule<C>], context: &C) -> bool {
+        let (mut next, mut changed) = (0, false);
+        while next < self.history.len() {
+            let (class, node) = self.history[next].clone();
+            next += 1;
+            for rule in rules {
+                if self.is_full() && rule.info.optional {
+                    continue;
+                }
+                for Equality(left, right) in (rule.apply)(context, self, self.site(class, &node)) {
+                    let (left, right) = (self.add(left), self.add(right));
+                    assert_eq!(self.ty(left), self.ty(right), "rule '{}' changes a type", rule.info.name);
+                    changed |= self.egraph.union(left, right);
+                }
+            }
+        }
+        self.egraph.rebuild();
+        changed
+    }
+
+    /// Whether the e-graph has reached its limit, so that only the required rules still apply.
+    pub fn is_full(&self) -> bool {
+        self.history.len() > self.limit
+    }
+
+    fn site<'g>(&'g self, class: Id, node: &'g Node) -> Site<'g> {
+        Site {
+            class: self.egraph.find(class),
+            operator: self.egraph.analysis.operator(node),
+            children: node.children(),
+        }
+    }
+
+    pub fn registry(&self) -> &'m Registry {
+        self.egraph.analysis.registry
+    }
+
+    pub fn ty(&self, class: Id) -> &TensorType {
+        &self.egraph[class].data.ty
+    }
+
+    /// Whether a class is an expression of constants.
+    pub fn is_constant(&self, class: Id) -> bool {
+        self.egraph[class].data.constant
+    }
+
+    /// Whether two ids are known to be the same class.
+    pub fn same(&self, a: Id, b: Id) -> bool {
+        self.egraph.find(a) == self.egraph.find(b)
+    }
+
+    /// The class of a value of the source.
+    pub fn class(&self, value: Value) -> Id {
+        self.egraph.find(self.classes[&value])
+    }
+
+    /// The first value of the source that is in a class.
+    pub fn origin(&self, class: Id) -> Option<Value> {
+        self.egraph[class].data.origin.map(|(_, value)| value)
+    }
+
+    /// The nodes of a class.
+    pub fn nodes(&self, class: Id) -> impl Iterator<Item = Site<'_>> {
+        self.egraph[class].nodes.iter().map(move |node| self.site(class, node))
+    }
+
+    /// The nodes of a class that are a `T`, each with its children.
+    pub fn find<T: Op>(&self, class: Id) -> impl Iterator<Item = (&T, &[Id])> {
+        self.nodes(class).filter_map(|site| Some((site.operator.get()?, site.children)))
+    }
+}

@@ -1,0 +1,111 @@
+//! Evaluates expressions of constants.
+
+use std::collections::HashSet;
+
+use dnnc_dialects::graph::{Constant, constant_value};
+use dnnc_dialects::interp::{self, Evaluate};
+use dnnc_dialects::tensor::View;
+use dnnc_ir::{
+    Builder, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Tensor, Value, define_pass, func,
+};
+
+define_pass! {
+    /// Replaces each expression of constants by its value.
+    pub struct FoldConstants = "fold-constants";
+}
+
+impl Pass for FoldConstants {
+    fn run(&self, module: &mut Module, registry: &Registry) -> Result {
+        for body in function_bodies(module) {
+            let constants = constant_values(module, registry, body);
+            let is_constant =
+                |op: &OpRef<'_>| op.results().first().is_some_and(|result| constants.contains(result));
+            let consumers: Vec<OpId> =
+                module.ops(body).filter(|op| !is_constant(op)).map(OpRef::id).collect();
+            // One operand at a time, depth first, so that a weight's earlier forms are gone before the next is made.
+            for consumer in consumers {
+                for position in 0..module.op(consumer).operands().len() {
+                    let operand = module.op(consumer).operands()[position];
+                    if constants.contains(&operand) {
+                        fold(module, registry, operand)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The bodies of the module's functions.
+pub(crate) fn function_bodies(module: &Module) -> Vec<RegionId> {
+    func::functions(module).map(|(function, _)| function.body()).collect()
+}
+
+/// The values of a region that are expressions of constants, evaluated or not.
+pub(crate) fn constant_values(module: &Module, registry: &Registry, region: RegionId) -> HashSet<Value> {
+    let mut constants = HashSet::new();
+    for op in module.ops(region).filter(|op| registry.interface::<dyn Evaluate>(op.operator()).is_some()) {
+        if op.operands().iter().all(|operand| constants.contains(operand)) {
+            constants.extend(op.results());
+        }
+    }
+    constants
+}
+
+/// The stored array of a folded value: a constant, or a view that gives a constant its encoding.
+fn folded(module: &Module, value: Value) -> Option<&Tensor> {
+    let encoded = |op: &OpRef<'_>| op.is::<View>() && module.tensor_type(value).encoding().is_some();
+    let data = constant_value(
+        module,
+        module.producer(value).filter(encoded).map_or(value, |view| view.operands()[0]),
+    )?;
+    let ty = module.tensor_type(value);
+    (data.shape() == dnnc_dialects::tensor::Layout::of(ty).stored_shape(ty.shape())).then_some(data)
+}
+
+fn fold(module: &mut Module, registry: &Registry, value: Value) -> Result {
+    let producer =
+        |module: &Module, value| module.producer(value).expect("a constant is an op's result").id();
+    let mut pending = vec![producer(module, value)];
+    while let Some(&id) = pending.last() {
+        let op = module.op(id);
+        if folded(module, op.result()).is_some() {
+            pending.pop();
+        } else if let Some(&operand) =
+            op.operands().iter().find(|&&operand| folded(module, operand).is_none())
+        {
+            pending.push(producer(module, operand));
+        } else {
+            evaluate(module, registry, id)?;
+            pending.pop();
+        }
+    }
+    Ok(())
+}
+
+/// Replaces an op whose operands are folded, and drops those that nothing else needs.
+fn evaluate(module: &mut Module, registry: &Registry, id: OpId) -> Result {
+    let op = module.op(id);
+    let operands: Vec<Tensor> =
+        op.operands().iter().filter_map(|&operand| folded(module, operand).cloned()).collect();
+    let data = interp::evaluate(registry, module, id, &operands)?.remove(0);
+    let ty = module.tensor_type(op.result()).clone();
+    let mut sources: Vec<OpId> =
+        op.operands().iter().filter_map(|&operand| module.producer(operand)).map(OpRef::id).collect();
+
+    let mut b = Builder::before(module, id);
+    let mut value = b.op(Constant::from(data), &[])?;
+    if ty.encoding().is_some() {
+        value = b.op(View { to: ty }, &[value])?;
+    }
+    module.replace(id, &[value]);
+    while let Some(source) = sources.pop() {
+        if module.contains(source) && module.uses(module.op(source).result()).is_empty() {
+            sources.extend(
+                module.op(source).operands().iter().filter_map(|&x| module.producer(x)).map(OpRef::id),
+            );
+            module.erase(source);
+        }
+    }
+    Ok(())
+}

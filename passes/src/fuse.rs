@@ -1,0 +1,192 @@
+//! The last stage of equality saturation: which kernels there are, and with which algorithms and layouts.
+//!
+//! The e-graph holds all of these choices side by side. A kernel that could be made is one node, a
+//! [`Candidate`]; a value in another layout is the class of a `tensor.pack` of it. The target prices each
+//! candidate that could be used, and extraction picks the cheapest whole. Regions are built only then.
+
+mod candidate;
+mod estimate;
+mod growth;
+mod layouts;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use dnnc_dialects::tensor::{self, KernelInfo, Pack, View};
+use dnnc_ir::{
+    Builder, Module, OpRef, Pass, RegionId, Registry, Result, Type, Use, Value, Verdict, define_pass,
+};
+
+use self::candidate::Candidate;
+use self::estimate::Estimator;
+use crate::eqsat::{Chosen, Graph, Rule, RuleFilter};
+use crate::fold::function_bodies;
+use crate::{Target, TargetOptions, Targets};
+
+/// The rules that make candidates on row-major tensors.
+pub(crate) static KERNEL_RULES: [Rule<Fuser>; 7] = [
+    Rule::new("outline", "Any op can be a kernel by itself.", growth::outline).required(),
+    Rule::new("reshape-as-view", "A reshape of a row-major tensor copies nothing.", layouts::reshape_as_view)
+        .required(),
+    Rule::new(growth::FUSE_ELEMENTWISE, "A run of element-wise ops is one kernel.", growth::fuse_elementwise),
+    Rule::new(
+        "fuse-epilogue",
+        "Element-wise ops join the op whose result they take, in registers.",
+        growth::fuse_epilogue,
+    ),
+    Rule::new(
+        "fuse-prologue",
+        "Element-wise ops join the op that takes their result.",
+        growth::fuse_prologue,
+    ),
+    Rule::new(
+        "fuse-views",
+        "A kernel reads through transposes, reshapes, slices and broadcasts.",
+        growth::fuse_views,
+    ),
+    Rule::new(
+        "winograd",
+        "A convolution with a constant weight may use Winograd's algorithm.",
+        growth::algorithms,
+    )
+    .rounding(),
+];
+
+/// The rules that offer those candidates in other layouts.
+pub(crate) static LAYOUT_RULES: [Rule<Fuser>; 2] = [
+    Rule::new(
+        "choose-layouts",
+        "Kernels may take and give channels-last and blocked layouts.",
+        layouts::choose_layouts,
+    ),
+    Rule::new(
+        "transpose-as-layout",
+        "A transpose is the same memory under another layout.",
+        layouts::transpose_as_layout,
+    ),
+];
+
+define_pass! {
+    /// Groups graph ops into kernels, choosing fusion, algorithms and layouts together by the target's costs.
+    pub struct Fuse = "fuse" {
+        /// The backend whose costs decide.
+        target: String = "host".to_string(),
+        /// An LLVM CPU name; by default this machine's.
+        cpu: Option<String> = None,
+        /// How many threads to plan for; by default, the cores that this process may use.
+        threads: Option<usize> = None,
+        /// Whether to apply the optional rules. Without them, each op is a kernel.
+        optimize: bool = true,
+        /// Rules to leave out.
+        disable_rule: Vec<String> = Vec::new(),
+        /// Leaves out the rules that change rounding by more than reordering a sum does.
+        strict_math: bool = false,
+    }
+}
+
+impl Fuse {
+    pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
+        let target = targets(&self.target, &TargetOptions { cpu: self.cpu, threads: self.threads })?;
+        let filter = RuleFilter {
+            optimize: self.optimize,
+            disabled: self.disable_rule,
+            strict_math: self.strict_math,
+        };
+        Ok(Box::new(Fuser { target, filter: filter.checked()? }))
+    }
+}
+
+pub(crate) struct Fuser {
+    target: Arc<dyn Target>,
+    filter: RuleFilter,
+}
+
+impl Pass for Fuser {
+    fn run(&self, module: &mut Module, registry: &Registry) -> Result {
+        let source = module.clone();
+        for body in function_bodies(&source) {
+            let mut graph = Graph::new(&source, registry, body);
+            graph.sweep(&self.filter.select(&KERNEL_RULES), self);
+            graph.sweep(&self.filter.select(&LAYOUT_RULES), self);
+            let mut estimator = Estimator::new(&graph, &*self.target);
+            let selection = graph.select(|site| estimator.cycles(site))?;
+            let mut names = Names::of(module, body);
+            selection.rebuild(module, |b, chosen| emit(b, &graph, &chosen, &mut names))?;
+            copy_shared_outputs(module, body, &mut names)?;
+        }
+        Ok(())
+    }
+}
+
+/// Gives kernels names that are unique in their function.
+struct Names(HashSet<String>);
+
+impl Names {
+    fn of(module: &Module, body: RegionId) -> Self {
+        Self(
+            module
+                .ops(body)
+                .filter_map(OpRef::get::<tensor::Kernel>)
+                .map(|kernel| kernel.info.name.clone())
+                .collect(),
+        )
+    }
+
+    fn fresh(&mut self, stem: &str) -> String {
+        let mut names = (self.0.len()..).map(|number| format!("{stem}_{number}"));
+        names.find(|name| self.0.insert(name.clone())).expect("the numbers are endless")
+    }
+}
+
+fn emit(b: &mut Builder<'_>, graph: &Graph<'_>, chosen: &Chosen<'_>, names: &mut Names) -> Result<Value> {
+    let Chosen { site, operands, .. } = chosen;
+    if let Some(candidate) = site.operator.get::<Candidate>() {
+        let name = names.fresh(candidate.stem(graph));
+        let info =
+            KernelInfo { name, algorithm: candidate.algorithm.clone(), reason: estimate::reason(chosen) };
+        let kernel = candidate.build(b, graph.source, operands, info);
+        Ok(b.module.op(kernel).result())
+    } else if site.operator.is::<Pack>() && !graph.is_constant(site.class) {
+        let info =
+            copy_info(names.fresh("pack"), "its consumers gain more from another layout than the copy costs");
+        let kernel = copy_kernel(b, operands[0], graph.ty(site.class).clone().into(), info);
+        Ok(b.module.op(kernel).result())
+    } else {
+        b.op(site.operator.clone(), operands)
+    }
+}
+
+fn copy_info(name: String, reason: &str) -> KernelInfo {
+    KernelInfo { name, algorithm: "copy".into(), reason: reason.into() }
+}
+
+/// A kernel that gives its operand in the layout of `result`.
+fn copy_kernel(b: &mut Builder<'_>, operand: Value, result: Type, info: KernelInfo) -> dnnc_ir::OpId {
+    let logical = b.tensor_type(operand).with_encoding(None).into();
+    let region = b.region(&[logical], |b, input| b.inferred(tensor::Yield, input).map(drop));
+    b.declared(tensor::Kernel { info }, &[operand], &[result], &[region.expect("a yield takes any values")])
+}
+
+/// Each output is memory that the caller owns, so a kernel must write it, and for that output alone.
+fn copy_shared_outputs(module: &mut Module, body: RegionId, names: &mut Names) -> Result {
+    let Some(terminator) = module.last_op(body).map(OpRef::id) else { return Ok(()) };
+    let mut claimed = HashSet::new();
+    for (operand, output) in module.yielded(body).to_vec().into_iter().enumerate() {
+        let viewed = |&value: &Value| {
+            module.producer(value).filter(|op| op.is::<View>()).map(|view| view.operands()[0])
+        };
+        let storage = std::iter::successors(Some(output), viewed).last().unwrap_or(output);
+        let owned = match module.producer(storage) {
+            Some(op) if op.is::<tensor::Kernel>() => claimed.insert(storage),
+            Some(op) => op.operator().dialect() == "loop",
+            None => false,
+        };
+        if !owned && module.ty(output).tensor().is_ok() {
+            let info = copy_info(names.fresh("copy"), "an output needs memory of its own");
+            let ty = module.ty(output).clone();
+            let kernel = copy_kernel(&mut Builder::before(module, terminator), output, ty, info);
+            module.set_operand(Use { op: terminator, operand }, module.op(kernel).result());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! The rules that grow candidates, backwards from the op that gives the result.
+//!
+//! A candidate absorbs an op only if all of that op's consumers are in it already, so nothing is computed
+//! twice and no cycle can form. Views are the exception, since they compute nothing.
+
+use dnnc_dialects::graph::Constant;
+use dnnc_ir::{OpId, OpRef, TensorType, Value};
+
+use super::candidate::{Candidate, inputs, lowering, role};
+use super::{Fuser, KERNEL_RULES};
+use crate::eqsat::{Equality, Graph, Site, Term};
+use crate::lower::{DIRECT, Role};
+
+pub(super) const FUSE_ELEMENTWISE: &str = "fuse-elementwise";
+
+/// A kernel stops growing at this many ops, which bounds its code and its registers.
+const MAX_MEMBERS: usize = 48;
+
+/// The members of a candidate that is being grown.
+#[derive(Clone)]
+struct Group<'g, 'm> {
+    graph: &'g Graph<'m>,
+    members: Vec<OpId>,
+}
+
+impl<'g, 'm> Group<'g, 'm> {
+    /// The op of the source that a node is, alone.
+    fn seed(graph: &'g Graph<'m>, site: Site<'_>) -> Option<Self> {
+        let op = graph.source.producer(graph.origin(site.class)?)?;
+        let is_kernel =
+            op.operator() == site.operator && !graph.is_constant(site.class) && role(graph, op).is_some();
+        is_kernel.then(|| Self { graph, members: Vec::new() }.with(op))
+    }
+
+    /// The candidate that a node is, if it may grow further.
+    fn of(graph: &'g Graph<'m>, site: Site<'g>) -> Option<(Self, &'g Candidate)> {
+        let candidate = site.operator.get::<Candidate>().filter(|candidate| candidate.algorithm == DIRECT)?;
+        Some((Self { graph, members: candidate.members.to_vec() }, candidate))
+    }
+
+    /// Absorbs an op, with its constants of one element: as immediates they cost no load, and can be folded.
+    fn with(mut self, op: OpRef<'m>) -> Self {
+        let producers = op.operands().iter().filter_map(|&operand| self.graph.source.producer(operand));
+        let numbers =
+            producers.filter(|op| op.get::<Constant>().is_some_and(|constant| constant.value.0.len() == 1));
+        for absorbed in [op].into_iter().chain(numbers) {
+            self.members.retain(|&member| member != absorbed.id());
+            self.members.insert(0, absorbed.id());
+        }
+        self
+    }
+
+    fn inputs(&self) -> impl DoubleEndedIterator<Item = Value> + use<> {
+        inputs(self.graph.source, &self.members).into_iter()
+    }
+
+    fn ty(&self, value: Value) -> &'m TensorType {
+        self.graph.source.tensor_type(value)
+    }
+
+    fn result(&self) -> Value {
+        self.graph.source.op(self.members[self.members.len() - 1]).result()
+    }
+
+    /// The op that computes an input, if it has that role and may be absorbed.
+    fn absorbable(&self, input: Value, wanted: Role) -> Option<OpRef<'m>> {
+        let source = self.graph.source;
+        let op = source.producer(input).filter(|&op| role(self.graph, op) == Some(wanted))?;
+        let private =
+            wanted == Role::View || source.users(input).all(|user| self.members.contains(&user.id()));
+        (private && self.members.len() < MAX_MEMBERS && !self.graph.is_constant(self.graph.class(input)))
+            .then_some(op)
+    }
+
+    /// Absorbs every element-wise op of that shape that it can, among the inputs not in `except`.
+    fn with_run(mut self, shape: &[usize], except: &[Value]) -> Self {
+        let next = |group: &Self| {
+            let mut inputs =
+                group.inputs().filter(|input| group.ty(*input).shape() == shape && !except.contains(input));
+            inputs.find_map(|input| group.absorbable(input, Role::Elementwise))
+        };
+        while let Some(op) = next(&self) {
+            self = self.with(op);
+        }
+        self
+    }
+
+    /// Absorbs the chain of views that ends in an input.
+    fn with_views(mut self, mut input: Value) -> Self {
+        while let Some(view) = self.absorbable(input, Role::View) {
+            (input, self) = (view.operands()[0], self.with(view));
+        }
+        self
+    }
+
+    fn term(self) -> Term {
+        let children: Vec<_> = self.inputs().map(|input| self.graph.class(input)).collect();
+        let result = self.ty(self.result()).clone();
+        Term::new(Candidate { members: self.members.into(), algorithm: DIRECT.into(), result }, children)
+    }
+
+    fn is_elementwise(&self) -> bool {
+        let mut members = self.members.iter().map(|&member| self.graph.source.op(member));
+        members.all(|op| op.is::<Constant>() || role(self.graph, op) == Some(Role::Elementwise))
+    }
+}
+
+/// Cutting a run of element-wise ops only ever adds traffic, so where runs are fused, their parts are not offered.
+pub(super) fn outline(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let runs_fuse = || {
+        KERNEL_RULES.iter().any(|rule| rule.info.name == FUSE_ELEMENTWISE && fuser.filter.allows(&rule.info))
+    };
+    let superseded = |group: &Group<'_, '_>| group.is_elementwise() && runs_fuse() && !graph.is_full();
+    site.equals(Group::seed(graph, site).filter(|group| !superseded(group)).map(Group::term))
+}
+
+pub(super) fn fuse_elementwise(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let seed = Group::seed(graph, site).filter(Group::is_elementwise);
+    site.equals(seed.map(|seed| seed.with_run(graph.ty(site.class).shape(), &[]).term()))
+}
+
+pub(super) fn fuse_epilogue(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let Some((group, _)) = Group::of(graph, site).filter(|(group, _)| group.is_elementwise()) else {
+        return Vec::new();
+    };
+    let full_size = group.inputs().filter(|&input| group.ty(input).shape() == graph.ty(site.class).shape());
+    let anchors = full_size.filter_map(|input| group.absorbable(input, Role::Anchor));
+    site.equals(anchors.map(|anchor| group.clone().with(anchor).term()))
+}
+
+pub(super) fn fuse_prologue(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let grown = Group::of(graph, site).and_then(|(group, candidate)| {
+        let anchor = candidate.anchor(graph).filter(|&anchor| role(graph, anchor) == Some(Role::Anchor))?;
+        let (before, input): (Vec<Value>, Value) = (group.inputs().collect(), anchor.operands()[0]);
+        let last = group.absorbable(input, Role::Elementwise).filter(|_| before.contains(&input))?;
+        let shape = group.ty(input).shape();
+        let grown = group.with(last).with_run(shape, &before);
+        // Ops that can be the epilogue of the kernel before are free there.
+        let is_epilogue = |x: Value| {
+            !before.contains(&x)
+                && grown.ty(x).shape() == shape
+                && grown.absorbable(x, Role::Anchor).is_some()
+        };
+        (!grown.inputs().any(is_epilogue)).then(|| grown.clone().term())
+    });
+    site.equals(grown)
+}
+
+pub(super) fn fuse_views(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let Some((group, _)) = Group::of(graph, site) else { return Vec::new() };
+    let viewed: Vec<Value> =
+        group.inputs().filter(|&input| group.absorbable(input, Role::View).is_some()).collect();
+    // Each operand of a matmul is worth a decision of its own. Many would give too many subsets.
+    let sets = viewed.chunks(if viewed.len() > 2 { viewed.len() } else { 1 });
+    site.equals(
+        sets.map(|set| set.iter().fold(group.clone(), |group, &input| group.with_views(input)).term()),
+    )
+}
+
+pub(super) fn algorithms(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let offers = Group::of(graph, site).and_then(|(group, candidate)| {
+        let anchor = candidate.anchor(graph)?;
+        anchor.operands().get(1).filter(|&&weight| graph.is_constant(graph.class(weight)))?;
+        let types: Vec<&TensorType> = anchor.operands().iter().map(|&operand| group.ty(operand)).collect();
+        let variants = lowering(graph, anchor)?.algorithms(&types).into_iter();
+        Some(variants.map(|algorithm| Candidate { algorithm: algorithm.name(), ..candidate.clone() }))
+    });
+    site.equals(offers.into_iter().flatten().map(|variant| Term::new(variant, site.children.iter().copied())))
+}

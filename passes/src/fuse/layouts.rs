@@ -1,0 +1,130 @@
+//! The rules that offer layouts.
+//!
+//! Layouts spread by demand. An op with channels asks for its input and its result in each layout that the
+//! target likes. Whatever computes a value that is asked for in some layout then offers to give it so,
+//! and asks the same of its own inputs.
+
+use dnnc_dialects::graph::shape::inverse_permutation;
+use dnnc_dialects::graph::{Reshape, Transpose};
+use dnnc_dialects::tensor::{Layout, Pack, View};
+use dnnc_ir::{AffineMap, Interval, TensorType};
+
+use super::Fuser;
+use super::candidate::{Candidate, lowering};
+use crate::eqsat::{Equality, Graph, Id, Site, Term};
+
+/// Whether a layout puts every element of a tensor where row-major order does.
+fn changes_nothing(layout: &Layout, ty: &TensorType) -> bool {
+    let ranges: Vec<Interval> = ty.shape().iter().map(|&size| Interval::below(size)).collect();
+    let address = |layout: &Layout| {
+        layout.address(ty.shape(), &AffineMap::identity(ty.rank()).results).simplify(&ranges)
+    };
+    layout.is_row_major() || ty.is_empty() || address(layout) == address(&Layout::row_major(ty.rank()))
+}
+
+/// A row-major class in another layout, or as it is if that layout does not suit it.
+fn stored(graph: &Graph<'_>, class: Id, layout: &Layout) -> Term {
+    let ty = graph.ty(class);
+    let suits = layout.order.len() == ty.rank()
+        && layout.blocks.iter().all(|block| ty.shape()[block.axis].is_multiple_of(block.size));
+    if suits && !changes_nothing(layout, ty) {
+        Term::new(Pack { layout: layout.clone() }, [class])
+    } else {
+        class.into()
+    }
+}
+
+/// The row-major class that a node asks for in another layout, and that layout.
+fn demand<'g>(graph: &Graph<'_>, site: Site<'g>) -> Option<(Id, &'g Layout)> {
+    let Pack { layout } = site.operator.get()?;
+    let class = site.children[0];
+    (graph.ty(class).encoding().is_none() && !layout.is_row_major() && !graph.is_constant(class))
+        .then_some((class, layout))
+}
+
+/// The candidate that a node is, if it takes and gives row-major tensors.
+fn row_major_candidate<'g>(graph: &Graph<'_>, site: Site<'g>) -> Option<&'g Candidate> {
+    let row_major =
+        site.children.iter().chain([&site.class]).all(|&class| graph.ty(class).encoding().is_none());
+    site.operator.get().filter(|_| row_major)
+}
+
+/// The type of the input of a candidate's anchor, and its axis of channels, if it has one.
+fn channels<'m>(graph: &Graph<'m>, candidate: &Candidate) -> Option<(&'m TensorType, usize)> {
+    let anchor = candidate.anchor(graph)?;
+    let input = graph.source.tensor_type(anchor.operands()[0]);
+    Some((input, lowering(graph, anchor)?.channel_axis(input)?))
+}
+
+/// The ways in which a row-major candidate can give its result in `layout`.
+fn variants(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>, layout: &Layout) -> Vec<Term> {
+    let Some(candidate) = row_major_candidate(graph, site) else { return Vec::new() };
+    let laid_out = Candidate { result: layout.apply_to(&candidate.result), ..candidate.clone() };
+    let variant = |layout_of: &dyn Fn(usize, Id) -> Layout| {
+        let operand = |(at, &class): (usize, &Id)| match graph.is_constant(class) {
+            true => class.into(),
+            false => stored(graph, class, &layout_of(at, class)),
+        };
+        Term::new(laid_out.clone(), site.children.iter().enumerate().map(operand))
+    };
+    let Some((input, axis)) = channels(graph, candidate) else {
+        return vec![variant(&|_, _| layout.clone())];
+    };
+    // The anchor's input has a layout of its own. The epilogue's operands follow the result.
+    let main = site.children.iter().position(|&class| graph.ty(class) == input && !graph.is_constant(class));
+    let with_input = |own: Layout| {
+        variant(&|at, class| match graph.ty(class) {
+            _ if Some(at) == main => own.clone(),
+            ty if ty.shape() == candidate.result.shape() => layout.clone(),
+            ty => Layout::row_major(ty.rank()),
+        })
+    };
+    fuser
+        .target
+        .layouts(input, axis)
+        .into_iter()
+        .chain([Layout::row_major(input.rank())])
+        .map(with_input)
+        .collect()
+}
+
+pub(super) fn choose_layouts(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    if let Some((class, layout)) = demand(graph, site) {
+        return site.equals(graph.nodes(class).flat_map(|producer| variants(fuser, graph, producer, layout)));
+    }
+    let Some((_, axis)) = row_major_candidate(graph, site).and_then(|candidate| channels(graph, candidate))
+    else {
+        return Vec::new();
+    };
+    let result = graph.ty(site.class);
+    let row_major = Layout::row_major(result.rank());
+    let others =
+        fuser.target.layouts(result, axis).into_iter().map(|layout| stored(graph, site.class, &layout));
+    let converted = others
+        .filter(|term| matches!(term, Term::Apply(..)))
+        .map(|term| Term::new(Pack { layout: row_major.clone() }, [term]));
+    site.equals(variants(fuser, graph, site, &row_major).into_iter().chain(converted))
+}
+
+pub(super) fn transpose_as_layout(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let ty = graph.ty(site.class);
+    let transposed =
+        demand(graph, site).map(|(class, _)| class).or(site.operator.is::<Transpose>().then_some(site.class));
+    let transposes =
+        transposed.filter(|&class| !graph.is_constant(class)).into_iter().flat_map(|class| graph.find(class));
+    let view = |(Transpose { order }, x): (&Transpose, &[Id])| {
+        Term::new(
+            View { to: ty.clone() },
+            [stored(graph, x[0], &Layout::of(ty).transposed(&inverse_permutation(order)))],
+        )
+    };
+    let unpadded = Layout::buffer(ty).len == ty.len();
+    site.equals(transposes.filter(|_| unpadded).map(view))
+}
+
+pub(super) fn reshape_as_view(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let applies = site.operator.is::<Reshape>() && !graph.is_constant(site.class);
+    site.equals(
+        applies.then(|| Term::new(View { to: graph.ty(site.class).clone() }, site.children.iter().copied())),
+    )
+}

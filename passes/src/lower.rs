@@ -1,0 +1,150 @@
+//! Lowers the `graph` ops in each kernel to structured ops.
+
+mod body;
+mod elementwise;
+mod indexing;
+mod linear;
+mod movement;
+mod reduction;
+mod winograd;
+
+use dnnc_dialects::graph;
+use dnnc_dialects::tensor::{self, Generic, Kernel};
+use dnnc_ir::{
+    AffineMap, Builder, Module, OpId, Pass, Registry, Result, TensorType, Use, Value, attach, define_pass,
+};
+
+use self::body::Structured;
+
+/// The algorithm that [`Lower::lower`] stands for.
+pub(crate) const DIRECT: &str = "direct";
+
+/// The interface of ops that can be in a kernel: how they fuse, and what structured ops they become.
+pub trait Lower {
+    /// How fusion may treat the op.
+    fn role(&self) -> Role;
+
+    /// The axis that holds channels in the first operand and the result, if their layouts are worth choosing.
+    fn channel_axis(&self, _input: &TensorType) -> Option<usize> {
+        None
+    }
+
+    /// Emits structured ops that compute the result.
+    fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value>;
+
+    /// Other ways to compute the result, where the second operand is a constant.
+    fn algorithms(&self, _operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
+        Vec::new()
+    }
+}
+
+/// How fusion may treat an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Each result element depends on one element of each operand, so it can join any kernel.
+    Elementwise,
+    /// It only maps indices, so a consumer can read through it at no cost.
+    View,
+    /// It decides a kernel's loops. A kernel has at most one.
+    Anchor,
+    /// It is a kernel by itself.
+    Alone,
+}
+
+/// A way to compute an op from a transformed copy of its weight.
+pub trait Algorithm {
+    /// The name in reports and in a kernel's `algorithm`.
+    fn name(&self) -> String;
+
+    /// Emits, outside the kernel, the `graph` ops that transform the weight.
+    fn prepare(&self, b: &mut Builder<'_>, weight: Value) -> Result<Value>;
+
+    /// As [`Lower::lower`], with the transformed weight as the second operand.
+    fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value>;
+}
+
+pub(crate) fn attach(registry: &mut Registry) {
+    use graph::*;
+    attach!(registry, dyn Lower: Constant, Elementwise, BatchNorm, WrapIndex, MatMul, Conv, ConvTranspose);
+    attach!(registry, dyn Lower: Pool, Reduce, ArgReduce, Softmax, Normalize, Scan, Gather, Scatter, ArgSort);
+    attach!(registry, dyn Lower: Reshape, Transpose, Broadcast, Slice, Pad, Concat);
+}
+
+define_pass! {
+    /// Lowers the graph ops in each kernel to structured ops, by the kernel's algorithm.
+    pub struct LowerKernels = "lower-kernels";
+}
+
+impl Pass for LowerKernels {
+    fn run(&self, module: &mut Module, registry: &Registry) -> Result {
+        kernels(module).into_iter().try_for_each(|kernel| lower_kernel(module, registry, kernel))
+    }
+}
+
+/// The module's kernels.
+pub(crate) fn kernels(module: &Module) -> Vec<OpId> {
+    let bodies = dnnc_ir::func::functions(module).flat_map(|(function, _)| module.ops(function.body()));
+    bodies.filter(|op| op.is::<Kernel>()).map(|op| op.id()).collect()
+}
+
+pub(crate) fn lower_kernel(module: &mut Module, registry: &Registry, kernel: OpId) -> Result {
+    let (body, wanted) = {
+        let op = module.op(kernel);
+        (op.body(), op.get::<Kernel>().expect("the caller gives a kernel").info.algorithm.clone())
+    };
+    let pending: Vec<OpId> =
+        module.ops(body).filter(|op| op.operator().dialect() != "tensor").map(|op| op.id()).collect();
+    let mut applied = wanted == DIRECT || pending.is_empty();
+    for id in pending {
+        let op = module.op(id);
+        let operator = op.operator().clone();
+        let lower = registry
+            .interface::<dyn Lower>(&operator)
+            .ok_or_else(|| op.error("cannot be lowered in a kernel"))?;
+        let (operands, result) = (op.operands().to_vec(), module.tensor_type(op.result()).clone());
+        let types: Vec<&TensorType> = operands.iter().map(|&operand| module.tensor_type(operand)).collect();
+        let value = match lower.algorithms(&types).into_iter().find(|algorithm| algorithm.name() == wanted) {
+            Some(algorithm) => {
+                prepare_weight(module, kernel, operands[1], &*algorithm)?;
+                applied = true;
+                algorithm.lower(&mut Builder::before(module, id), &operands, &result)?
+            }
+            None => lower.lower(&mut Builder::before(module, id), &operands, &result)?,
+        };
+        module.replace(id, &[value]);
+    }
+    if !applied {
+        return Err(module.op(kernel).error(format!("has no op that the algorithm \"{wanted}\" applies to")));
+    }
+    copy_yielded_operand(module, kernel);
+    Ok(())
+}
+
+/// Gives the kernel, in place of one of its operands, that operand transformed.
+fn prepare_weight(module: &mut Module, kernel: OpId, argument: Value, algorithm: &dyn Algorithm) -> Result {
+    let op = module.op(kernel);
+    let position = module.arguments(op.body()).iter().position(|&other| other == argument);
+    let Some(operand) = position.filter(|_| module.uses(argument).len() == 1) else {
+        return Err(
+            op.error(format!("needs, for \"{}\", the weight as an operand with one use", algorithm.name()))
+        );
+    };
+    let weight = op.operands()[operand];
+    let prepared = algorithm.prepare(&mut Builder::before(module, kernel), weight)?;
+    module.set_operand(Use { op: kernel, operand }, prepared);
+    module.set_type(argument, module.ty(prepared).clone());
+    Ok(())
+}
+
+/// A kernel that yields its operand changes a layout, and needs an op to do the copying.
+fn copy_yielded_operand(module: &mut Module, kernel: OpId) {
+    let terminator = module.last_op(module.op(kernel).body()).filter(|op| op.is::<tensor::Yield>());
+    let (terminator, yielded) =
+        terminator.map(|op| (op.id(), op.operands()[0])).expect("a kernel ends in a yield");
+    if module.producer(yielded).is_none() {
+        let ty = module.tensor_type(yielded).clone();
+        let op = Generic::map(ty.shape(), vec![AffineMap::identity(ty.rank())]);
+        let copy = Builder::before(module, terminator).generic(op, &[yielded], |_, x| x[0]);
+        module.set_operand(Use { op: terminator, operand: 0 }, copy);
+    }
+}

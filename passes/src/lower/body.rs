@@ -1,0 +1,145 @@
+//! Builds structured ops and their scalar bodies.
+//!
+//! Lowerings start from verified ops, so a type error here is a bug in the lowering, and panics.
+
+use dnnc_dialects::graph::shape::broadcast;
+use dnnc_dialects::scalar::{self, Function};
+use dnnc_dialects::tensor::{self, Generic};
+use dnnc_ir::{AffineExpr, AffineMap, Builder, DType, Operator, Scalar, TensorType, Type, Value};
+
+/// The iterators `range`, as expressions.
+pub(super) fn dims(range: std::ops::Range<usize>) -> impl Iterator<Item = AffineExpr> + Clone {
+    range.map(AffineExpr::dim)
+}
+
+/// The index into `shape` of the element that broadcasts to `index` in `full`.
+pub(super) fn broadcast_index(shape: &[usize], full: &[usize]) -> Vec<AffineExpr> {
+    let skipped = full.len() - shape.len();
+    let index = |axis: usize| {
+        if shape[axis] == full[skipped + axis] { AffineExpr::dim(skipped + axis) } else { 0.into() }
+    };
+    (0..shape.len()).map(index).collect()
+}
+
+/// Makes structured ops with a [`Builder`].
+pub(super) trait Structured {
+    /// Adds an op whose body yields a value for each write, and whose result has that shape.
+    fn generic_into(
+        &mut self,
+        op: Generic,
+        operands: &[Value],
+        shape: &[usize],
+        body: impl FnOnce(&mut Body<'_, '_>, &[Value]) -> Vec<Value>,
+    ) -> Value;
+
+    /// Adds an op whose result has the shape of its parallel iterators.
+    fn generic(
+        &mut self,
+        op: Generic,
+        operands: &[Value],
+        body: impl FnOnce(&mut Body<'_, '_>, &[Value]) -> Value,
+    ) -> Value {
+        let shape = op.parallel.clone();
+        self.generic_into(op, operands, &shape, |b, elements| vec![body(b, elements)])
+    }
+
+    /// Adds an element-wise op on operands that broadcast.
+    fn map(&mut self, operands: &[Value], body: impl FnOnce(&mut Body<'_, '_>, &[Value]) -> Value) -> Value;
+
+    /// Converts a tensor's elements, if they are of another type.
+    fn convert(&mut self, tensor: Value, dtype: DType) -> Value;
+}
+
+impl Structured for Builder<'_> {
+    fn generic_into(
+        &mut self,
+        op: Generic,
+        operands: &[Value],
+        shape: &[usize],
+        body: impl FnOnce(&mut Body<'_, '_>, &[Value]) -> Vec<Value>,
+    ) -> Value {
+        let elements: Vec<Type> =
+            operands.iter().map(|&x| Type::Scalar(self.tensor_type(x).dtype())).collect();
+        let region = self.region(&elements, |b, elements| {
+            let yielded = body(&mut Body(b), elements);
+            b.inferred(tensor::Yield, &yielded).map(drop)
+        });
+        let region = region.expect("a yield takes any values");
+        let dtype = self.ty(self.module.yielded(region)[0]).dtype().expect("a body yields scalars");
+        let result =
+            TensorType::new(dtype, shape).expect("a lowering makes no tensor much larger than its op's");
+        let op = self.declared(op, operands, &[result.into()], &[region]);
+        self.module.op(op).result()
+    }
+
+    fn map(&mut self, operands: &[Value], body: impl FnOnce(&mut Body<'_, '_>, &[Value]) -> Value) -> Value {
+        let shapes = || operands.iter().map(|&operand| self.module.tensor_type(operand).shape());
+        let full = shapes()
+            .try_fold(Vec::new(), |full, shape| broadcast(&full, shape))
+            .expect("the operands broadcast");
+        let reads = shapes().map(|shape| AffineMap::new(full.len(), broadcast_index(shape, &full))).collect();
+        self.generic(Generic::map(&full, reads), operands, body)
+    }
+
+    fn convert(&mut self, tensor: Value, dtype: DType) -> Value {
+        if self.tensor_type(tensor).dtype() == dtype {
+            tensor
+        } else {
+            self.map(&[tensor], |b, x| b.cast(x[0], dtype))
+        }
+    }
+}
+
+/// Builds the scalar body of a structured op.
+pub(super) struct Body<'b, 'm>(&'b mut Builder<'m>);
+
+impl Body<'_, '_> {
+    pub fn op(&mut self, operator: impl Into<Operator>, operands: &[Value]) -> Value {
+        self.0.op(operator, operands).expect("a lowering gives well-typed operands")
+    }
+
+    pub fn apply(&mut self, function: Function, operands: &[Value]) -> Value {
+        self.op(scalar::Apply(function), operands)
+    }
+
+    pub fn dtype(&self, value: Value) -> DType {
+        self.0.ty(value).dtype().expect("a body holds scalars")
+    }
+
+    pub fn constant(&mut self, value: impl Into<Scalar>) -> Value {
+        let value = value.into();
+        let op = self.0.declared(scalar::Constant { value }, &[], &[Type::Scalar(value.dtype())], &[]);
+        self.0.module.op(op).result()
+    }
+
+    /// Applies a function to a value and a number, which takes the value's type.
+    pub fn with_number(&mut self, function: Function, value: Value, number: f64) -> Value {
+        let number = self.constant(Scalar::from_f64(self.dtype(value), number));
+        self.apply(function, &[value, number])
+    }
+
+    pub fn reciprocal(&mut self, value: Value) -> Value {
+        let one = self.constant(Scalar::one(self.dtype(value)));
+        self.apply(Function::Div, &[one, value])
+    }
+
+    pub fn cast(&mut self, value: Value, dtype: DType) -> Value {
+        if self.dtype(value) == dtype { value } else { self.apply(Function::Cast(dtype), &[value]) }
+    }
+
+    /// The value in the type in which its sums are kept.
+    pub fn widen(&mut self, value: Value) -> Value {
+        self.cast(value, self.dtype(value).accumulator())
+    }
+
+    pub fn index(&mut self, dim: usize) -> Value {
+        self.op(tensor::Index { dim }, &[])
+    }
+
+    /// A position on an axis of that size, counted from the start if it was counted from the end.
+    pub fn wrap(&mut self, position: Value, size: usize) -> Value {
+        let negative = self.with_number(Function::Lt, position, 0.0);
+        let wrapped = self.with_number(Function::Add, position, size as f64);
+        self.apply(Function::Select, &[negative, wrapped, position])
+    }
+}

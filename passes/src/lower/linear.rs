@@ -1,0 +1,160 @@
+//! Lowerings of sums of products. They differ only in their index maps.
+
+use dnnc_dialects::graph::{Conv, ConvTranspose, MatMul, WindowAxis};
+use dnnc_dialects::scalar::{Combiner, Function};
+use dnnc_dialects::tensor::Generic;
+use dnnc_ir::{AffineExpr, AffineMap, Builder, Result, Scalar, TensorType, Value};
+
+use super::body::{Structured, broadcast_index, dims};
+use super::winograd::Winograd;
+use super::{Algorithm, Lower, Role};
+
+/// Emits the sum of the products of two operands, in the type in which sums are kept.
+pub(super) fn contract(b: &mut Builder<'_>, op: Generic, operands: &[Value], result: &TensorType) -> Value {
+    let sums = b.generic_into(op, operands, result.shape(), |b, factors| {
+        let factors = [b.widen(factors[0]), b.widen(factors[1])];
+        vec![b.apply(Function::Mul, &factors)]
+    });
+    b.convert(sums, result.dtype())
+}
+
+impl Lower for MatMul {
+    fn role(&self) -> Role {
+        Role::Anchor
+    }
+
+    fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {
+        let rank = result.rank();
+        let [m, n, k] = [rank - 2, rank - 1, rank].map(AffineExpr::dim);
+        let [left, right] = [0, 1].map(|operand| b.tensor_type(operands[operand]));
+        let read = |matrix: &TensorType, index: [AffineExpr; 2]| {
+            let batch = broadcast_index(&matrix.shape()[..matrix.rank() - 2], &result.shape()[..rank - 2]);
+            AffineMap::new(rank + 1, batch.into_iter().chain(index))
+        };
+        let reads = vec![read(&left, [m, k.clone()]), read(&right, [k, n])];
+        let op = Generic::reduce(Combiner::Add, result.shape(), &left.shape()[left.rank() - 1..], reads);
+        Ok(contract(b, op, operands, result))
+    }
+}
+
+impl Lower for Conv {
+    fn role(&self) -> Role {
+        Role::Anchor
+    }
+
+    fn channel_axis(&self, _: &TensorType) -> Option<usize> {
+        Some(1)
+    }
+
+    /// The iterators are the result's axes, and then the weight's but for its first.
+    fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {
+        let (weight, rank) = (b.tensor_type(operands[1]), result.rank());
+        let window = self.window(weight.shape()).map_err(|cause| b.error(cause))?;
+        let (filter, depth, iterators) = (AffineExpr::dim(1), AffineExpr::dim(rank), 2 * rank - 1);
+        let group = if self.groups == 1 {
+            0.into()
+        } else {
+            filter.floor_div((weight.shape()[0] / self.groups).max(1) as i64)
+        };
+        let channel = group * weight.shape()[1] as i64 + depth;
+        let space = window
+            .iter()
+            .zip(dims(2..rank).zip(dims(rank + 1..iterators)))
+            .map(|(axis, (at, tap))| axis.position(at, tap));
+        let reads = vec![
+            AffineMap::new(iterators, [AffineExpr::dim(0), channel].into_iter().chain(space)),
+            AffineMap::new(iterators, [filter].into_iter().chain(dims(rank..iterators))),
+        ];
+        let padding = self.pads.iter().any(|&pad| pad > 0).then(|| Scalar::zero(result.dtype()));
+        let op = Generic {
+            padding,
+            ..Generic::reduce(Combiner::Add, result.shape(), &weight.shape()[1..], reads)
+        };
+        Ok(contract(b, op, operands, result))
+    }
+
+    fn algorithms(&self, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
+        Winograd::variants(self, operands).into_iter().map(|variant| Box::new(variant) as _).collect()
+    }
+}
+
+/// One spatial axis of a transposed convolution, in phases.
+///
+/// Output position `step * stride + phase - offset` gets only the taps `phase + tap * stride`, so
+/// iterating over steps and phases does no work on the zeros between strided elements.
+struct Phases {
+    axis: WindowAxis,
+    offset: i64,
+    /// The number of phases: the stride, or 1 where a dilation makes them irregular.
+    count: i64,
+}
+
+impl Phases {
+    fn first_step(&self) -> i64 {
+        self.offset.div_euclid(self.count)
+    }
+
+    fn steps(&self, size: usize) -> usize {
+        ((size as i64 - 1 + self.offset).div_euclid(self.count) + 1 - self.first_step()).max(0) as usize
+    }
+
+    /// The positions in the output, the weight and the input, whose size is `input`.
+    fn positions(&self, [step, phase, tap]: [AffineExpr; 3], input: usize) -> [AffineExpr; 3] {
+        let step = step + self.first_step();
+        let output = step.clone() * self.count + &phase - self.offset;
+        let source = step - tap.clone() * self.axis.dilation as i64;
+        // With a single phase, a position between two strided elements is sent out of range.
+        let spacing = self.axis.stride as i64 / self.count;
+        let beyond = input as i64 + (self.axis.span() as i64 + self.offset.abs());
+        [output, phase + tap * self.count, source.floor_div(spacing) + source.modulo(spacing) * beyond]
+    }
+}
+
+impl Lower for ConvTranspose {
+    fn role(&self) -> Role {
+        Role::Anchor
+    }
+
+    fn channel_axis(&self, _: &TensorType) -> Option<usize> {
+        Some(1)
+    }
+
+    /// The iterators are the batch, the filter, the steps and the phases; then the depth and the taps.
+    fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {
+        let [input, weight] = [0, 1].map(|operand| b.tensor_type(operands[operand]));
+        let window = self.window(weight.shape()).map_err(|cause| b.error(cause))?;
+        let phased = |(&axis, &offset): (&WindowAxis, &i64)| Phases {
+            axis,
+            offset,
+            count: if axis.dilation == 1 { axis.stride as i64 } else { 1 },
+        };
+        let axes: Vec<Phases> = window.iter().zip(&self.offsets).map(phased).collect();
+        let (rank, depth) = (axes.len(), input.shape()[1] / self.groups);
+        let steps = axes.iter().zip(&self.sizes).map(|(axis, &size)| axis.steps(size));
+        let phases = axes.iter().map(|axis| axis.count as usize);
+        let parallel: Vec<usize> = result.shape()[..2].iter().copied().chain(steps).chain(phases).collect();
+        let taps = axes.iter().map(|axis| axis.axis.size.div_ceil(axis.count as usize));
+        let reduced: Vec<usize> = [depth].into_iter().chain(taps).collect();
+
+        let (filter, per_group) = (AffineExpr::dim(1), weight.shape()[1].max(1) as i64);
+        let channel = filter.floor_div(per_group) * depth as i64 + AffineExpr::dim(parallel.len());
+        let mut indices = [
+            vec![AffineExpr::dim(0), filter.clone()],
+            vec![channel.clone(), filter.modulo(per_group)],
+            vec![AffineExpr::dim(0), channel],
+        ];
+        for (number, axis) in axes.iter().enumerate() {
+            let iterators = [2 + number, 2 + rank + number, parallel.len() + 1 + number].map(AffineExpr::dim);
+            let positions = axis.positions(iterators, input.shape()[2 + number]);
+            indices.iter_mut().zip(positions).for_each(|(index, position)| index.push(position));
+        }
+        let [output, weight, input] = indices;
+        let reads = [input, weight].map(|index| AffineMap::new(parallel.len() + reduced.len(), index));
+        let op = Generic {
+            writes: vec![AffineMap::new(parallel.len(), output)],
+            padding: Some(Scalar::zero(result.dtype())),
+            ..Generic::reduce(Combiner::Add, &parallel, &reduced, reads.into())
+        };
+        Ok(contract(b, op, operands, result))
+    }
+}

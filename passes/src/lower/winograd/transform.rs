@@ -1,0 +1,120 @@
+//! The Cook-Toom transforms along one axis, derived from their interpolation points.
+//!
+//! The points are 0, some pairs ±p, and infinity, in that order. The two rows of a pair share their even
+//! and their odd terms, which nearly halves the arithmetic.
+
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use dnnc_dialects::scalar::Function;
+use dnnc_ir::{Scalar, Value};
+
+use crate::lower::body::Body;
+
+/// The transforms that compute several outputs of a filter with `taps` taps, along one axis.
+pub(super) struct Transform {
+    pub taps: usize,
+    /// The finite points. A single tap has none, and all of its transforms are the identity.
+    points: Vec<f64>,
+}
+
+impl Transform {
+    /// The numbers of points to try. With more, rounding errors grow past a direct sum's.
+    pub const SIZES: [usize; 2] = [4, 6];
+
+    /// The transform on `size` points, if that gives at least two outputs at a time.
+    pub fn new(taps: usize, size: usize) -> Option<Self> {
+        // Magnitudes either side of 1 keep the errors a sixth of those of the usual 1 and 2.
+        let magnitudes: &[f64] = if size == 4 { &[1.0] } else { &[FRAC_1_SQRT_2, SQRT_2] };
+        let points =
+            [0.0].into_iter().chain(magnitudes.iter().flat_map(|&p| [p, -p])).filter(|_| taps > 1).collect();
+        (taps < size).then_some(Self { taps, points })
+    }
+
+    /// How many elements a tile reads, which is also how many products it takes.
+    pub fn inputs(&self) -> usize {
+        self.points.len() + 1
+    }
+
+    /// How many elements a tile gives.
+    pub fn outputs(&self) -> usize {
+        self.inputs() + 1 - self.taps
+    }
+
+    /// The points other than number `position`.
+    fn others(&self, position: usize) -> impl Iterator<Item = f64> {
+        self.points.iter().enumerate().filter(move |&(other, _)| other != position).map(|(_, &point)| point)
+    }
+
+    /// The share of a tap in a position of the transformed weight.
+    pub fn weight(&self, position: usize, tap: usize) -> f64 {
+        match self.points.get(position) {
+            Some(point) => {
+                point.powi(tap as i32) / self.others(position).map(|other| point - other).product::<f64>()
+            }
+            None => f64::from(tap + 1 == self.taps),
+        }
+    }
+
+    /// The terms of a transformed input: the coefficients of the polynomial whose roots are the other points.
+    fn terms(&self, position: usize, inputs: &[Value]) -> Vec<(f64, Value)> {
+        let times_root = |polynomial: Vec<f64>, root: f64| {
+            let shifted = [0.0].into_iter().chain(polynomial.iter().copied());
+            shifted.zip(polynomial.iter().chain(&[0.0])).map(|(higher, same)| higher - root * same).collect()
+        };
+        self.others(position).fold(vec![1.0], times_root).into_iter().zip(inputs.iter().copied()).collect()
+    }
+
+    /// Transforms a line of inputs.
+    pub fn forward(&self, b: &mut Body<'_, '_>, inputs: &[Value]) -> Vec<Value> {
+        let mut line = vec![combine(b, self.terms(0, inputs))];
+        for position in (1..self.points.len()).step_by(2) {
+            let (point, terms) = (self.points[position], self.terms(position, inputs));
+            let even = combine(b, terms.iter().copied().step_by(2));
+            let odd =
+                combine(b, terms.iter().skip(1).step_by(2).map(|&(factor, input)| (factor / point, input)));
+            line.extend([point, -point].map(|factor| combine(b, [(1.0, even), (factor, odd)])));
+        }
+        if !self.points.is_empty() {
+            line.push(combine(b, self.terms(self.points.len(), inputs)));
+        }
+        line
+    }
+
+    /// Transforms a line of products into outputs.
+    pub fn backward(&self, b: &mut Body<'_, '_>, products: &[Value]) -> Vec<Value> {
+        let [at_zero, paired @ .., at_infinity] = products else { return products.to_vec() };
+        let by_parity: Vec<[Value; 2]> = paired
+            .chunks(2)
+            .map(|pair| [Function::Add, Function::Sub].map(|join| b.apply(join, pair)))
+            .collect();
+        let output = |power: usize| {
+            let magnitudes = self.points.iter().skip(1).step_by(2);
+            let pairs =
+                magnitudes.zip(&by_parity).map(|(point, pair)| (point.powi(power as i32), pair[power % 2]));
+            let ends =
+                [(f64::from(power == 0), *at_zero), (f64::from(power + 1 == self.outputs()), *at_infinity)];
+            combine(b, pairs.chain(ends))
+        };
+        (0..self.outputs()).map(output).collect()
+    }
+}
+
+/// A sum of multiples, in one operation for each term but the first.
+fn combine(b: &mut Body<'_, '_>, terms: impl IntoIterator<Item = (f64, Value)>) -> Value {
+    // Rounding to f32 first makes exact the zeros and ones that irrational points leave slightly off.
+    let terms = terms.into_iter().filter(|(factor, _)| factor.abs() > 1e-9);
+    let mut terms: Vec<(f32, Value)> = terms.map(|(factor, value)| (factor as f32, value)).collect();
+    terms.sort_by_key(|&(factor, _)| factor != 1.0);
+    let first = match terms[0] {
+        (1.0, value) => value,
+        (factor, value) => b.with_number(Function::Mul, value, factor.into()),
+    };
+    terms[1..].iter().fold(first, |sum, &(factor, value)| match factor {
+        1.0 => b.apply(Function::Add, &[sum, value]),
+        -1.0 => b.apply(Function::Sub, &[sum, value]),
+        _ => {
+            let factor = b.constant(Scalar::from(factor));
+            b.apply(Function::Fma, &[value, factor, sum])
+        }
+    })
+}

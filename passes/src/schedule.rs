@@ -1,0 +1,66 @@
+//! Gives each kernel the schedules that its target plans, and packs its weights to suit them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use dnnc_dialects::tensor::{Generic, Layout, Pack};
+use dnnc_ir::{Builder, Module, OpId, Pass, Registry, Result, Use, Verdict, define_pass};
+
+use crate::fold::{constant_values, function_bodies};
+use crate::lower::kernels;
+use crate::stage::{Stages, flatten};
+use crate::{Plan, Target, TargetOptions, Targets};
+
+define_pass! {
+    /// Schedules the structured ops that have no schedule, and packs the weights that they read.
+    pub struct ScheduleKernels = "schedule" {
+        /// The backend to schedule for.
+        target: String = "host".to_string(),
+        /// An LLVM CPU name; by default this machine's.
+        cpu: Option<String> = None,
+        /// How many threads to schedule for; by default, the cores that this process may use.
+        threads: Option<usize> = None,
+    }
+}
+
+impl ScheduleKernels {
+    pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
+        Ok(Box::new(Scheduler(targets(
+            &self.target,
+            &TargetOptions { cpu: self.cpu, threads: self.threads },
+        )?)))
+    }
+}
+
+struct Scheduler(Arc<dyn Target>);
+
+impl Pass for Scheduler {
+    fn run(&self, module: &mut Module, registry: &Registry) -> Result {
+        let bodies = function_bodies(module).into_iter();
+        let constants: std::collections::HashSet<_> =
+            bodies.flat_map(|body| constant_values(module, registry, body)).collect();
+        let mut plans: HashMap<Stages, Option<Plan>> = HashMap::new();
+        for kernel in kernels(module) {
+            let (stages, holders) = flatten(module.op(kernel), |operand| constants.contains(&operand))?;
+            let plan = plans.entry(stages).or_insert_with_key(|stages| self.0.plan(stages));
+            let plan = plan.as_ref().ok_or_else(|| module.op(kernel).error("cannot run on this target"))?;
+            apply(module, kernel, &holders, plan)?;
+        }
+        Ok(())
+    }
+}
+
+fn apply(module: &mut Module, kernel: OpId, holders: &[OpId], plan: &Plan) -> Result {
+    for (&holder, schedule) in holders.iter().zip(&plan.schedules) {
+        let generic = module.op(holder).get::<Generic>().expect("structured ops hold the schedules").clone();
+        module.set_operator(holder, Generic { schedule: Some(schedule.clone()), ..generic });
+    }
+    for (operand, layout) in plan.packs.iter().cloned() {
+        let weight = module.op(kernel).operands()[operand];
+        if Layout::of(module.tensor_type(weight)) != layout {
+            let packed = Builder::before(module, kernel).op(Pack { layout }, &[weight])?;
+            module.set_operand(Use { op: kernel, operand }, packed);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! The first stage of equality saturation: algebra on `graph` ops, the same for every target.
+
+mod idioms;
+mod movement;
+mod weights;
+
+use dnnc_dialects::graph::{BatchNorm, Constant, Conv, ConvTranspose, Elementwise, MatMul, Reshape};
+use dnnc_dialects::scalar::Function;
+use dnnc_ir::{Module, Pass, Registry, Result, Scalar, Verdict, define_pass};
+
+use crate::eqsat::{Graph, Id, Rule, RuleFilter, Site, Term};
+use crate::fold::function_bodies;
+
+/// How often the rules may sweep the e-graph. Two sweeps are nearly always enough.
+const MAX_SWEEPS: usize = 6;
+
+pub(crate) static RULES: [Rule<()>; 11] = [
+    Rule::new(
+        "expand-batch-norm",
+        "A batch norm with constant statistics is a scale and a shift.",
+        weights::expand_batch_norm,
+    )
+    .rounding(),
+    Rule::new(
+        "fold-scale",
+        "A constant scale after a convolution or a matmul goes into its weight.",
+        weights::fold_scale,
+    )
+    .rounding(),
+    Rule::new(
+        "merge-biases",
+        "Two constants added to a convolution or a matmul are one.",
+        weights::merge_biases,
+    )
+    .rounding(),
+    Rule::new(
+        "fold-pad",
+        "Padding before a convolution or a pool becomes that op's own.",
+        movement::fold_pad,
+    ),
+    Rule::new("merge-transposes", "Two transposes are one, or none.", movement::merge_transposes),
+    Rule::new("merge-reshapes", "Two reshapes are one, or none.", movement::merge_reshapes),
+    Rule::new(
+        "transpose-as-reshape",
+        "A transpose that moves only axes of size 1 is a reshape.",
+        movement::transpose_as_reshape,
+    ),
+    Rule::new(
+        "sink-transpose",
+        "A transpose moves past an element-wise op, towards its inverse.",
+        movement::sink_transpose,
+    ),
+    Rule::new(
+        "sink-reshape",
+        "The reshape of a matmul moves past an element-wise op, which can then fuse.",
+        movement::sink_reshape,
+    ),
+    Rule::new("expand-power", "A square or a cube is a product.", idioms::expand_power),
+    Rule::new("match-layer-norm", "A layer norm that is spelt out is one op.", idioms::match_layer_norm),
+];
+
+define_pass! {
+    /// Simplifies graph ops by equality saturation: folds norms and padding into weights and windows, and removes transposes.
+    pub struct Simplify = "simplify" {
+        /// Rules to leave out.
+        disable_rule: Vec<String> = Vec::new(),
+        /// Leaves out the rules that change rounding by more than reordering a sum does.
+        strict_math: bool = false,
+    }
+}
+
+impl Simplify {
+    pub(crate) fn prepare(self) -> Verdict<Box<dyn Pass>> {
+        let filter =
+            RuleFilter { optimize: true, disabled: self.disable_rule, strict_math: self.strict_math };
+        Ok(Box::new(Simplifier(filter.checked()?.select(&RULES))))
+    }
+}
+
+struct Simplifier(Vec<&'static Rule<()>>);
+
+impl Pass for Simplifier {
+    fn run(&self, module: &mut Module, registry: &Registry) -> Result {
+        let source = module.clone();
+        for body in function_bodies(&source) {
+            let mut graph = Graph::new(&source, registry, body);
+            (0..MAX_SWEEPS).all(|_| graph.sweep(&self.0, &()));
+            let selection = graph.select(|site| Some(cost(&graph, site)))?;
+            selection.rebuild(module, |b, chosen| b.op(chosen.site.operator.clone(), &chosen.operands))?;
+        }
+        Ok(())
+    }
+}
+
+/// About how many elements an op touches. It only has to rank forms of the same computation.
+fn cost(graph: &Graph<'_>, site: Site<'_>) -> f64 {
+    let elements = |class: Id| graph.ty(class).len() as f64;
+    let weight = if site.operator.is::<Reshape>() {
+        0.01
+    } else if is_contraction(site) {
+        // High enough that one is never computed twice to save a pass over its result.
+        16.0
+    } else if site.operator.is::<BatchNorm>() || function(site) == Some(Function::Pow) {
+        4.0
+    } else if function(site).is_some()
+        && site.children.iter().any(|&child| graph.find::<Reshape>(child).next().is_some())
+    {
+        // A reshape stands between it and the op that it could fuse with.
+        1.1
+    } else {
+        1.0
+    };
+    let read: f64 =
+        site.children.iter().filter(|&&child| !graph.is_constant(child)).map(|&child| elements(child)).sum();
+    1.0 + weight * (elements(site.class) + read)
+}
+
+fn is_contraction(site: Site<'_>) -> bool {
+    site.operator.is::<Conv>() || site.operator.is::<MatMul>() || site.operator.is::<ConvTranspose>()
+}
+
+fn function(site: Site<'_>) -> Option<Function> {
+    site.operator.get().map(|&Elementwise(function)| function)
+}
+
+fn apply(function: Function, a: impl Into<Term>, b: impl Into<Term>) -> Term {
+    Term::new(Elementwise(function), [a.into(), b.into()])
+}
+
+fn reshape(x: impl Into<Term>, shape: &[usize]) -> Term {
+    Term::new(Reshape { shape: shape.to_vec() }, [x.into()])
+}
+
+/// `shape` with leading axes of size 1, up to `rank`.
+fn with_rank(shape: &[usize], rank: usize) -> Vec<usize> {
+    [&vec![1; rank - shape.len()], shape].concat()
+}
+
+/// The value of a class that is a constant with one element.
+fn number(graph: &Graph<'_>, class: Id) -> Option<Scalar> {
+    graph
+        .find::<Constant>(class)
+        .map(|(constant, _)| &constant.value.0)
+        .find(|data| data.len() == 1)
+        .map(|data| data.get(0))
+}

@@ -1,0 +1,232 @@
+//! A kernel's structured ops, flattened into the loop nests that will run them.
+//!
+//! This is the one description from which kernels are costed, scheduled and emitted. Element-wise ops
+//! have been inlined into the nest that consumes them, so a nest is: at each parallel point, perhaps a
+//! reduction, and then some writes.
+
+mod flatten;
+mod roles;
+mod sharing;
+
+use dnnc_dialects::scalar::{Combiner, Function};
+use dnnc_dialects::tensor::{self, Layout, Schedule};
+use dnnc_ir::{AffineExpr, DType, Interval, Scalar, TensorType};
+use smallvec::SmallVec;
+
+pub(crate) use self::flatten::flatten;
+pub(crate) use self::sharing::Access;
+
+/// A position in [`Stages::buffers`].
+pub type BufferId = usize;
+/// A position in [`Nest::exprs`].
+pub type ExprId = usize;
+
+/// A kernel, as stages that run in order. Equal kernels get equal code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Stages {
+    /// The operands, then the result, then the temporaries.
+    pub buffers: Vec<Buffer>,
+    /// The stages.
+    pub stages: Vec<Stage>,
+}
+
+impl Stages {
+    /// The stages that are loop nests, and so take a schedule.
+    pub fn nests(&self) -> impl Iterator<Item = &Nest> {
+        self.stages.iter().filter_map(|stage| if let Stage::Nest(nest) = stage { Some(nest) } else { None })
+    }
+}
+
+/// A tensor that is in memory while a kernel runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer {
+    /// What it is to the kernel.
+    pub kind: BufferKind,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its logical shape.
+    pub shape: Vec<usize>,
+    /// How it is stored.
+    pub layout: Layout,
+}
+
+/// What a [`Buffer`] is to its kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BufferKind {
+    /// An operand that is computed at run time.
+    Operand,
+    /// An operand that is known when compiling, and so can be packed for free.
+    Constant,
+    /// The result.
+    Result,
+    /// A value that passes between stages.
+    Temporary,
+}
+
+impl Buffer {
+    pub(crate) fn new(kind: BufferKind, ty: &TensorType) -> Self {
+        Self { kind, dtype: ty.dtype(), shape: ty.shape().to_vec(), layout: Layout::of(ty) }
+    }
+
+    /// The number of elements that are stored, padding included.
+    pub fn stored_len(&self) -> usize {
+        self.layout.stored_shape(&self.shape).iter().product()
+    }
+}
+
+/// One step of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(clippy::large_enum_variant)]
+pub enum Stage {
+    /// Loops over an iteration space.
+    Nest(Nest),
+    /// An op that no index map describes, on its operands and then its result.
+    Sequential(Sequential, Vec<BufferId>),
+}
+
+/// The ops that run in an order of their own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Sequential {
+    Scan(tensor::Scan),
+    Scatter(tensor::Scatter),
+    ArgSort(tensor::ArgSort),
+}
+
+/// An iteration space, and what is computed on it. Index expressions are over its iterators.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Nest {
+    /// The extent of each iterator, parallel ones first.
+    pub extents: Vec<usize>,
+    /// How many iterators are parallel.
+    pub parallel: usize,
+    /// The scalar expressions, each after those that it uses.
+    pub exprs: Vec<Expr>,
+    /// What is combined along the other iterators.
+    pub reduction: Option<Reduction>,
+    /// What is stored at each parallel point.
+    pub writes: Vec<Write>,
+    /// The schedule, if it has been given one.
+    pub schedule: Option<Schedule>,
+}
+
+impl Nest {
+    /// The range of each iterator.
+    pub fn ranges(&self) -> Vec<Interval> {
+        self.extents.iter().map(|&extent| Interval::below(extent)).collect()
+    }
+
+    /// Which expressions are needed for `roots`.
+    pub fn needed_for(&self, roots: impl IntoIterator<Item = ExprId>) -> Vec<bool> {
+        let mut needed = vec![false; self.exprs.len()];
+        roots.into_iter().for_each(|root| needed[root] = true);
+        for (id, expr) in self.exprs.iter().enumerate().rev() {
+            if needed[id] {
+                expr.operands().into_iter().for_each(|operand| needed[operand] = true);
+            }
+        }
+        needed
+    }
+
+    /// Every guard, of the reduction, the writes and the loads.
+    pub fn guards(&self) -> impl Iterator<Item = &Guard> {
+        let loads =
+            self.exprs.iter().filter_map(|expr| if let Expr::Load(load) = expr { Some(load) } else { None });
+        let reduction = self.reduction.iter().flat_map(|reduction| &reduction.guards);
+        reduction
+            .chain(self.writes.iter().flat_map(|write| &write.guards))
+            .chain(loads.flat_map(|load| &load.guards))
+    }
+}
+
+/// A condition on the iterators: that the expression is not negative.
+pub type Guard = AffineExpr;
+
+/// A value combined over the reduced iterators.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reduction {
+    /// How.
+    pub combiner: Combiner,
+    /// The type of the terms.
+    pub dtype: DType,
+    /// The term at each point.
+    pub term: ExprId,
+    /// Points where any of these fails are left out.
+    pub guards: Vec<Guard>,
+}
+
+/// A store at each parallel point.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Write {
+    /// To which buffer.
+    pub buffer: BufferId,
+    /// At which logical index.
+    pub index: Vec<AffineExpr>,
+    /// Of which value.
+    pub value: ExprId,
+    /// It is dropped where any of these fails.
+    pub guards: Vec<Guard>,
+}
+
+/// A scalar at each point of a [`Nest`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    /// The same everywhere.
+    Constant(Scalar),
+    /// An `i64` computed from the iterators.
+    Index(AffineExpr),
+    /// An element of a buffer.
+    Load(Load),
+    /// A function of other expressions.
+    Apply(Function, SmallVec<[ExprId; 3]>),
+    /// `value`, or an error with this message where `condition` is false.
+    #[allow(missing_docs)]
+    Check { value: ExprId, condition: ExprId, message: String },
+    /// The result of the nest's reduction.
+    Reduced,
+}
+
+impl Expr {
+    /// The expressions that this one uses.
+    pub fn operands(&self) -> SmallVec<[ExprId; 3]> {
+        match self {
+            Self::Apply(_, operands) => operands.clone(),
+            Self::Check { value, condition, .. } => [*value, *condition].into_iter().collect(),
+            Self::Load(load) => load.index.iter().filter_map(Subscript::computed).collect(),
+            Self::Constant(_) | Self::Index(_) | Self::Reduced => SmallVec::new(),
+        }
+    }
+}
+
+/// A read of a buffer. It guards itself, so it is safe at every point of the nest.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Load {
+    /// Of which buffer.
+    pub buffer: BufferId,
+    /// At which logical index.
+    pub index: Vec<Subscript>,
+    /// Where any of these fails, the index is outside the buffer.
+    pub guards: Vec<Guard>,
+    /// What it gives there.
+    pub fill: Scalar,
+}
+
+/// One index of a [`Load`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subscript {
+    /// It follows from the iterators.
+    Affine(AffineExpr),
+    /// It is data, already checked to be in range.
+    Computed(ExprId),
+}
+
+impl Subscript {
+    /// The expression over the iterators, if it is one.
+    pub fn affine(&self) -> Option<&AffineExpr> {
+        if let Self::Affine(expr) = self { Some(expr) } else { None }
+    }
+
+    fn computed(&self) -> Option<ExprId> {
+        if let Self::Computed(id) = self { Some(*id) } else { None }
+    }
+}

@@ -1,0 +1,278 @@
+//! Builds the [`Stages`] of a kernel, by inlining each op that does not store its result.
+
+use std::collections::HashMap;
+
+use dnnc_dialects::scalar::{self, Function};
+use dnnc_dialects::tensor::{self, Generic, Layout};
+use dnnc_ir::{AffineExpr, Interval, Module, OpId, OpRef, Result, Scalar, Value};
+use indexmap::IndexSet;
+
+use super::roles::Roles;
+use super::{Buffer, BufferId, BufferKind, Expr, ExprId, Guard, Load, Nest, Reduction, Sequential};
+use super::{Stage, Stages, Subscript, Write};
+
+/// How long a chain of inlined ops may be. Inlining recurses, and fusion stays far below this.
+const MAX_DEPTH: usize = 256;
+
+/// The stages of a lowered kernel, and for each nest the op that holds its schedule.
+pub(crate) fn flatten(kernel: OpRef<'_>, is_constant: impl Fn(Value) -> bool) -> Result<(Stages, Vec<OpId>)> {
+    let module = kernel.module();
+    let kind = |operand| if is_constant(operand) { BufferKind::Constant } else { BufferKind::Operand };
+    let operands =
+        kernel.operands().iter().map(|&operand| Buffer::new(kind(operand), module.tensor_type(operand)));
+    let result = Buffer::new(BufferKind::Result, module.tensor_type(kernel.result()));
+    let mut flattener = Flattener {
+        module,
+        roles: Roles::of(kernel),
+        buffers: operands.chain([result]).collect(),
+        stored_in: module.arguments(kernel.body()).iter().copied().zip(0..).collect(),
+    };
+    let yielded = module.yielded(kernel.body())[0];
+    if flattener.stored_in.insert(yielded, kernel.operands().len()).is_some() {
+        return Err(kernel.error("yields an operand; run 'lower-kernels' first"));
+    }
+    let (mut stages, mut holders) = (Vec::new(), Vec::new());
+    for op in module.ops(kernel.body()) {
+        if flattener.roles.stored.contains(&op.id()) {
+            let anchor = flattener.roles.anchors.get(&op.id()).map_or(op, |&anchor| module.op(anchor));
+            stages.push(Stage::Nest(flattener.nest(op, anchor)?));
+            holders.push(anchor.id());
+        } else if let Some(sequential) = sequential(op) {
+            let buffers = op.operands().iter().chain(op.results()).map(|&value| flattener.buffer(value));
+            stages.push(Stage::Sequential(sequential, buffers.collect()));
+        } else if op.is::<tensor::Concat>() {
+            let written_in_place = |&part| {
+                module.producer(part).is_some_and(OpRef::is::<Generic>) && module.uses(part).len() == 1
+            };
+            if !op.operands().iter().all(written_in_place) {
+                return Err(op.error("needs each part from a 'tensor.generic' with no other use"));
+            }
+        } else if !op.is::<Generic>() && !op.is::<tensor::Yield>() {
+            return Err(op.error("is not a structured op; run 'lower-kernels' first"));
+        }
+    }
+    Ok((Stages { buffers: flattener.buffers, stages }, holders))
+}
+
+fn sequential(op: OpRef<'_>) -> Option<Sequential> {
+    let scan = op.get().cloned().map(Sequential::Scan);
+    scan.or(op.get().cloned().map(Sequential::Scatter)).or(op.get().cloned().map(Sequential::ArgSort))
+}
+
+fn generic(op: OpRef<'_>) -> &Generic {
+    op.get().expect("only structured ops are stored, anchored or inlined")
+}
+
+struct Flattener<'m> {
+    module: &'m Module,
+    roles: Roles,
+    buffers: Vec<Buffer>,
+    stored_in: HashMap<Value, BufferId>,
+}
+
+impl Flattener<'_> {
+    /// The buffer of a value. A new temporary is laid out as an operand of its shape is, which keeps
+    /// the stage that makes it contiguous on both sides.
+    fn buffer(&mut self, value: Value) -> BufferId {
+        *self.stored_in.entry(value).or_insert_with(|| {
+            let mut buffer = Buffer::new(BufferKind::Temporary, self.module.tensor_type(value));
+            let twin = self
+                .buffers
+                .iter()
+                .find(|other| other.kind == BufferKind::Operand && other.shape == buffer.shape);
+            buffer.layout = twin.map_or(Layout::row_major(buffer.shape.len()), |twin| twin.layout.clone());
+            self.buffers.push(buffer);
+            self.buffers.len() - 1
+        })
+    }
+
+    /// Where an element of a stored value goes. The parts of a concatenation go straight into the whole.
+    fn destination(&mut self, value: Value, mut index: Vec<AffineExpr>) -> (BufferId, Vec<AffineExpr>) {
+        if let [usage] = self.module.uses(value)
+            && let whole = self.module.op(usage.op)
+            && let Some(&tensor::Concat { axis }) = whole.get()
+        {
+            let before = whole.operands()[..usage.operand]
+                .iter()
+                .map(|&part| self.module.tensor_type(part).shape()[axis]);
+            index[axis] = index[axis].clone() + before.sum::<usize>() as i64;
+            return (self.buffer(whole.result()), index);
+        }
+        (self.buffer(value), index)
+    }
+
+    /// The nest that stores `root`'s result, over the iterators of `anchor`, which may be `root` itself.
+    fn nest(&mut self, root: OpRef<'_>, anchor: OpRef<'_>) -> Result<Nest> {
+        let op = generic(anchor);
+        let (extents, result) = (op.extents(), self.module.tensor_type(anchor.result()));
+        let ranges: Vec<Interval> = extents.iter().map(|&extent| Interval::below(extent)).collect();
+        let point: Vec<AffineExpr> =
+            (0..extents.len()).map(|dim| AffineExpr::dim(dim).simplify(&ranges)).collect();
+        let mut inliner =
+            Inliner { flattener: self, ranges, exprs: IndexSet::new(), known: HashMap::new(), depth: 0 };
+
+        let mut reduction = None;
+        let values = match op.combiner {
+            None => inliner.body(anchor, &point)?,
+            Some(combiner) if op.reduced.contains(&0) => {
+                vec![inliner.add(Expr::Constant(combiner.identity(result.dtype())))]
+            }
+            Some(combiner) => {
+                let operands =
+                    anchor.operands().iter().map(|&operand| anchor.module().tensor_type(operand).shape());
+                let reads = op.reads.iter().zip(operands);
+                let guards = reads
+                    .flat_map(|(map, shape)| inliner.bounds(&inliner.simplify(map.apply(&point)), shape))
+                    .collect();
+                let term = inliner.body(anchor, &point)?[0];
+                reduction = Some(Reduction { combiner, dtype: result.dtype(), term, guards });
+                vec![inliner.add(Expr::Reduced)]
+            }
+        };
+
+        let mut writes = Vec::new();
+        for (map, value) in op.write_maps().into_iter().zip(values) {
+            let index = inliner.simplify(map.apply(&point));
+            inliner.known.insert((anchor.result(), index.clone()), value);
+            let value = if root.id() == anchor.id() { value } else { inliner.body(root, &index)?[0] };
+            let guards = inliner.bounds(&index, result.shape());
+            let (buffer, index) = inliner.flattener.destination(root.result(), index);
+            writes.push(Write { buffer, index, value, guards });
+        }
+        let exprs = inliner.exprs.into_iter().collect();
+        Ok(Nest {
+            extents,
+            parallel: op.parallel.len(),
+            exprs,
+            reduction,
+            writes,
+            schedule: op.schedule.clone(),
+        })
+    }
+}
+
+/// Builds the expressions of one nest.
+struct Inliner<'f, 'm> {
+    flattener: &'f mut Flattener<'m>,
+    ranges: Vec<Interval>,
+    exprs: IndexSet<Expr>,
+    /// The elements of inlined values that have been computed.
+    known: HashMap<(Value, Vec<AffineExpr>), ExprId>,
+    depth: usize,
+}
+
+impl Inliner<'_, '_> {
+    fn add(&mut self, expr: Expr) -> ExprId {
+        self.exprs.insert_full(expr).0
+    }
+
+    fn apply(&mut self, function: Function, operands: &[ExprId]) -> ExprId {
+        self.add(Expr::Apply(function, operands.into()))
+    }
+
+    fn simplify(&self, index: Vec<AffineExpr>) -> Vec<AffineExpr> {
+        index.iter().map(|expr| expr.simplify(&self.ranges)).collect()
+    }
+
+    /// The conditions, of those under which `index` is inside `shape`, that can fail.
+    fn bounds(&self, index: &[AffineExpr], shape: &[usize]) -> Vec<Guard> {
+        let sides =
+            index.iter().zip(shape).flat_map(|(at, &size)| [at.clone(), -at.clone() + (size as i64 - 1)]);
+        sides.filter(|guard| guard.range(&self.ranges).low < 0).collect()
+    }
+
+    /// What the body of `op` yields where its iterators are `point`.
+    fn body(&mut self, op: OpRef<'_>, point: &[AffineExpr]) -> Result<Vec<ExprId>> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(
+                op.error(format!("is in a chain of more than {MAX_DEPTH} ops; mark one of them 'stored'"))
+            );
+        }
+        let module = op.module();
+        let mut values: HashMap<Value, ExprId> = HashMap::new();
+        for ((&argument, &operand), map) in
+            module.arguments(op.body()).iter().zip(op.operands()).zip(&generic(op).reads)
+        {
+            let index = self.simplify(map.apply(point));
+            values.insert(argument, self.element(operand, index, generic(op).padding)?);
+        }
+        for inner in module.ops(op.body()).filter(|inner| !inner.is::<tensor::Yield>()) {
+            let scalars = &inner.operands()[usize::from(inner.is::<tensor::Extract>())..];
+            let operands: Option<Vec<ExprId>> =
+                scalars.iter().map(|operand| values.get(operand).copied()).collect();
+            let operands =
+                operands.ok_or_else(|| inner.error("uses a scalar from outside its structured op"))?;
+            let value = if let Some(&scalar::Apply(function)) = inner.get() {
+                self.apply(function, &operands)
+            } else if let Some(&scalar::Constant { value }) = inner.get() {
+                self.add(Expr::Constant(value))
+            } else if let Some(scalar::Check { message }) = inner.get() {
+                self.add(Expr::Check { value: operands[0], condition: operands[1], message: message.clone() })
+            } else if let Some(&tensor::Index { dim }) = inner.get() {
+                self.add(Expr::Index(point[dim].clone()))
+            } else if inner.is::<tensor::Extract>() {
+                self.extract(inner.operands()[0], &operands)
+            } else {
+                return Err(inner.error("has no lowering to loops"));
+            };
+            values.insert(inner.result(), value);
+        }
+        self.depth -= 1;
+        let yielded = module.yielded(op.body()).iter().map(|value| values.get(value).copied());
+        yielded.collect::<Option<_>>().ok_or_else(|| op.error("yields a scalar from outside itself"))
+    }
+
+    /// One element of a tensor: a load if the tensor is stored, and else its producer's body.
+    fn element(&mut self, tensor: Value, index: Vec<AffineExpr>, padding: Option<Scalar>) -> Result<ExprId> {
+        let module = self.flattener.module;
+        let inlined = |op: &OpRef<'_>| op.is::<Generic>() && !self.flattener.roles.stored.contains(&op.id());
+        let Some(producer) = module.producer(tensor).filter(inlined) else {
+            return Ok(self.load(tensor, index.into_iter().map(Subscript::Affine).collect(), padding));
+        };
+        let key = (tensor, index);
+        if let Some(&known) = self.known.get(&key) {
+            return Ok(known);
+        }
+        let value = self.body(producer, &key.1)?[0];
+        self.known.insert(key, value);
+        Ok(value)
+    }
+
+    fn load(&mut self, tensor: Value, index: Vec<Subscript>, padding: Option<Scalar>) -> ExprId {
+        let ty = self.flattener.module.tensor_type(tensor);
+        let fill = padding.map_or(Scalar::zero(ty.dtype()), |padding| padding.cast(ty.dtype()));
+        if ty.is_empty() {
+            // Computed subscripts must still be evaluated, since their checks then fail.
+            let checks = index.iter().filter_map(Subscript::computed).collect::<Vec<_>>();
+            return checks.into_iter().fold(self.add(Expr::Constant(fill)), |value, check| {
+                let condition = self.apply(Function::Eq, &[check, check]);
+                self.apply(Function::Select, &[condition, value, value])
+            });
+        }
+        let affine: Vec<AffineExpr> =
+            index.iter().map(|at| at.affine().cloned().unwrap_or_default()).collect();
+        let guards = self.bounds(&affine, ty.shape());
+        let buffer = self.flattener.buffer(tensor);
+        self.add(Expr::Load(Load { buffer, index, guards, fill }))
+    }
+
+    fn extract(&mut self, tensor: Value, index: &[ExprId]) -> ExprId {
+        let shape = self.flattener.module.tensor_type(tensor).shape();
+        let subscripts = index.iter().zip(shape).map(|(&at, &size)| self.subscript(at, size)).collect();
+        self.load(tensor, subscripts, None)
+    }
+
+    fn subscript(&mut self, at: ExprId, size: usize) -> Subscript {
+        if let Expr::Index(expr) = &self.exprs[at]
+            && expr.range(&self.ranges).fits(size)
+        {
+            return Subscript::Affine(expr.clone());
+        }
+        let [zero, end] = [0, size as i64].map(|bound| self.add(Expr::Constant(bound.into())));
+        let sides = [self.apply(Function::Le, &[zero, at]), self.apply(Function::Lt, &[at, end])];
+        let condition = self.apply(Function::And, &sides);
+        let message = format!("an index is out of range for an axis of size {size}");
+        Subscript::Computed(self.add(Expr::Check { value: at, condition, message }))
+    }
+}

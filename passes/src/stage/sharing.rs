@@ -1,0 +1,93 @@
+//! Which loops the nests of a kernel can share.
+//!
+//! Nests share an iterator if each temporary between them is written and read at that iterator's own
+//! index. A task can then run all of the nests on one piece of it, and keep only that piece of each temporary.
+
+use dnnc_ir::AffineExpr;
+
+use super::{BufferId, Expr, Nest};
+
+/// A load or a write.
+pub(crate) struct Access<'n> {
+    pub buffer: BufferId,
+    /// The logical index, with `None` where it is computed from data.
+    pub index: Vec<Option<&'n AffineExpr>>,
+    /// The load's expression, or `None` for a write.
+    pub load: Option<super::ExprId>,
+}
+
+impl Access<'_> {
+    /// The axis of the buffer whose index is this iterator and nothing more.
+    pub fn axis_of(&self, iterator: usize) -> Option<usize> {
+        self.index.iter().position(|at| at.and_then(AffineExpr::as_dim) == Some(iterator))
+    }
+}
+
+impl Nest {
+    /// The loads, and then the writes.
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        let loads = self.exprs.iter().enumerate().filter_map(|(id, expr)| {
+            let Expr::Load(load) = expr else { return None };
+            Some(Access {
+                buffer: load.buffer,
+                index: load.index.iter().map(|at| at.affine()).collect(),
+                load: Some(id),
+            })
+        });
+        let writes = self.writes.iter();
+        loads.chain(writes.map(|write| Access {
+            buffer: write.buffer,
+            index: write.index.iter().map(Some).collect(),
+            load: None,
+        }))
+    }
+
+    /// Whether the nest loads from a buffer.
+    pub(crate) fn reads(&self, buffer: BufferId) -> bool {
+        self.exprs.iter().any(|expr| matches!(expr, Expr::Load(load) if load.buffer == buffer))
+    }
+
+    /// The buffer that the nest writes.
+    pub(crate) fn output(&self) -> BufferId {
+        self.writes[0].buffer
+    }
+
+    /// The axis of `buffer` that every access of this nest indexes by `iterator` alone.
+    pub(crate) fn axis_of(&self, buffer: BufferId, iterator: usize) -> Option<usize> {
+        let mut axes =
+            self.accesses().filter(|access| access.buffer == buffer).map(|access| access.axis_of(iterator));
+        let first = axes.next()??;
+        axes.all(|axis| axis == Some(first)).then_some(first)
+    }
+
+    /// Whether the nests may share a loop that is `iterators[n]` in nest `n`.
+    pub(crate) fn can_share(nests: &[&Nest], iterators: &[usize]) -> bool {
+        let pairs = || nests.iter().zip(iterators.iter().copied());
+        pairs().enumerate().all(|(position, (producer, own))| {
+            let buffer = producer.output();
+            let mut readers =
+                pairs().skip(position + 1).filter(|(consumer, _)| consumer.reads(buffer)).peekable();
+            let axis = readers.peek().and_then(|_| producer.axis_of(buffer, own));
+            own < producer.parallel
+                && producer.extents[own] == nests[0].extents[iterators[0]]
+                && readers
+                    .all(|(consumer, theirs)| axis.is_some() && consumer.axis_of(buffer, theirs) == axis)
+        })
+    }
+
+    /// The loops that all of the nests can share, each as its iterator in every nest.
+    pub(crate) fn shareable(nests: &[&Nest]) -> Vec<Vec<usize>> {
+        let Some(last) = nests.last() else { return Vec::new() };
+        let trace = |iterator: usize| {
+            let mut iterators = vec![iterator; nests.len()];
+            for (position, producer) in nests.iter().enumerate().rev().skip(1) {
+                let buffer = producer.output();
+                let reader = (position + 1..nests.len()).find(|&later| nests[later].reads(buffer))?;
+                let axis = nests[reader].axis_of(buffer, iterators[reader])?;
+                iterators[position] = producer.writes[0].index[axis].as_dim()?;
+            }
+            Self::can_share(nests, &iterators).then_some(iterators)
+        };
+        (0..last.parallel).filter(|&iterator| last.extents[iterator] > 1).filter_map(trace).collect()
+    }
+}
