@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod assembly;
+mod backend;
 mod control;
 mod functions;
 mod harness;

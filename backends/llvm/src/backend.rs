@@ -1,0 +1,70 @@
+//! The `host` backend, as the rest of the compiler sees it.
+
+use std::sync::Arc;
+
+use dnnc_backend::{Backend, LoadContext};
+use dnnc_ir::{Diagnostic, Location, Module, Result, Verdict};
+use dnnc_passes::cpu::CpuTarget;
+use dnnc_passes::{Target, TargetOptions};
+use dnnc_runtime::host::HostExecutable;
+use dnnc_runtime::{Executable, ThreadPool};
+
+use crate::{Caches, Cpu, CpuError, Listing, compile, listing};
+
+/// Runs models as machine code on this CPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HostBackend;
+
+impl Backend for HostBackend {
+    fn name(&self) -> &'static str {
+        "host"
+    }
+
+    fn summary(&self) -> &'static str {
+        "Machine code for a CPU, through LLVM."
+    }
+
+    fn target(&self, options: &TargetOptions) -> Verdict<Arc<dyn Target>> {
+        let cpu = cpu(options).map_err(|error| error.to_string())?;
+        let Caches { l1, l2, l3 } = cpu.caches();
+        Ok(Arc::new(CpuTarget {
+            vector_bytes: cpu.vector_bytes(),
+            registers: cpu.vector_registers(),
+            has_fma: cpu.has_fma(),
+            l1_bytes: l1,
+            l2_bytes: l2,
+            l3_bytes: l3,
+            threads: options.threads.unwrap_or_else(|| ThreadPool::available_threads().get()),
+        }))
+    }
+
+    fn formats(&self) -> &'static [&'static str] {
+        &["llvm", "asm"]
+    }
+
+    fn emit(&self, format: &str, module: &Module, options: &TargetOptions) -> Result<Vec<u8>> {
+        let form = match format {
+            "llvm" => Listing::Llvm,
+            "asm" => Listing::Assembly,
+            _ => return Err(unplaced(format!("target 'host' cannot emit '{format}'"))),
+        };
+        listing(module, &cpu(options).map_err(unplaced)?, form).map(String::into_bytes)
+    }
+
+    #[allow(unsafe_code)]
+    fn load(&self, module: Module, context: &LoadContext) -> Result<Box<dyn Executable>> {
+        let program = compile(&module, &cpu(&context.options).map_err(unplaced)?)?;
+        // SAFETY: the code keeps to the runtime's calling convention. It stays within its buffers, and its tasks
+        // do not race, if that is true of the loops, which the `loop` dialect makes the duty of their writer.
+        let executable = unsafe { HostExecutable::load(program, context.pool.clone()) }.map_err(unplaced)?;
+        Ok(Box::new(executable.with_poison(context.poison)))
+    }
+}
+
+fn cpu(options: &TargetOptions) -> Result<Cpu, CpuError> {
+    options.cpu.as_deref().map_or_else(Cpu::host, Cpu::named)
+}
+
+fn unplaced(message: impl std::fmt::Display) -> Diagnostic {
+    Diagnostic::new(&Location::Unknown, message)
+}
