@@ -83,9 +83,19 @@ impl<'g> Graph<'g> {
         Ok(Expr { graph: self, value })
     }
 
+    /// The value that an expression stands for, unless it is of another graph.
+    pub fn own(self, expr: Expr<'_>) -> Result<Value> {
+        if std::ptr::addr_eq(self.0, expr.graph.0) {
+            Ok(expr.value)
+        } else {
+            Err(self.error("uses a value of another graph"))
+        }
+    }
+
     /// Applies any op that gives one tensor.
     pub fn op(self, operator: impl Into<Operator>, operands: &[Expr<'g>]) -> Result<Expr<'g>> {
-        let operands: Vec<Value> = operands.iter().map(|operand| operand.value).collect();
+        let operands: Vec<Value> =
+            operands.iter().map(|&operand| self.own(operand)).collect::<Result<_>>()?;
         self.expr(self.0.emit(operator.into(), &operands)?)
     }
 

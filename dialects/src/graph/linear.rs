@@ -52,6 +52,12 @@ define_op! {
     }
 }
 
+impl Default for Conv {
+    fn default() -> Self {
+        Self { strides: Vec::new(), dilations: Vec::new(), pads: Vec::new(), groups: 1 }
+    }
+}
+
 impl Conv {
     /// How the window moves along each spatial axis, given the weight's shape.
     pub fn window(&self, weight: &[usize]) -> Verdict<Vec<WindowAxis>> {

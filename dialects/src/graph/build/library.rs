@@ -3,7 +3,8 @@
 use dnnc_ir::{DType, Result, Scalar};
 
 use super::Expr;
-use crate::graph::{Conv, ConvTranspose};
+use crate::graph::{BatchNorm, Conv, ConvTranspose, Pool};
+use crate::scalar::Combiner;
 
 impl Expr<'_> {
     /// A convolution of any rank, with the strides, dilations, padding and groups of `conv`.
@@ -56,6 +57,22 @@ impl Expr<'_> {
         let offsets = window.iter().map(|window| window.low as i64).collect();
         let Conv { strides, dilations, groups, .. } = conv;
         self.graph.op(ConvTranspose { sizes, offsets, strides, dilations, groups }, &[self, weight])
+    }
+
+    /// The greatest element of each window of `[batch, channels, space…]`, with no padding.
+    pub fn max_pool(self, sizes: &[usize], strides: &[usize]) -> Result<Self> {
+        let (sizes, strides) = (sizes.to_vec(), strides.to_vec());
+        self.apply(Pool { combiner: Combiner::Max, sizes, strides, dilations: Vec::new(), pads: Vec::new() })
+    }
+
+    /// Batch norm from stored statistics. Each of the four has one element for each channel.
+    pub fn batch_norm(
+        self,
+        [gain, shift]: [Self; 2],
+        [mean, variance]: [Self; 2],
+        epsilon: f32,
+    ) -> Result<Self> {
+        self.graph.op(BatchNorm { epsilon: epsilon.into() }, &[self, gain, shift, mean, variance])
     }
 
     /// Adds one value to each channel of `[batch, channels, space…]`.
