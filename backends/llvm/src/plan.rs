@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use dnnc_dialects::loops::{Alloc, Arena, Constant, Launch, Parallel, Store, ToBuffer, ToTensor, View};
 use dnnc_dialects::scalar::Check;
-use dnnc_ir::func::{self, Func, Return};
-use dnnc_ir::{Definition, Module, OpRef, Result, Type, Value};
+use dnnc_ir::func::{self, Return};
+use dnnc_ir::{Definition, Module, OpRef, Result, Value};
 use dnnc_runtime::host::{Argument, Kernel, Phase, Program, Space};
-use dnnc_runtime::{Signature, TensorSpec};
 
 /// The alignment of each buffer in a thread's scratch memory.
 const SCRATCH_ALIGNMENT: usize = 64;
@@ -45,10 +44,10 @@ struct Planner<'m> {
 impl<'m> Plan<'m> {
     /// Plans a verified module.
     pub(crate) fn new(module: &'m Module) -> Result<Self> {
-        let (entry, func) = func::entry(module)?;
+        let (entry, _) = func::entry(module)?;
         let mut planner =
             Planner { module, plan: Plan::default(), places: HashMap::new(), callees: HashMap::new() };
-        planner.plan.program.signature = signature(entry, func)?;
+        planner.plan.program.signature = dnnc_backend::signature(module)?;
         let outputs = output_buffers(entry)?;
         let mut has_arena = false;
         for op in module.ops(entry.body()) {
@@ -153,24 +152,6 @@ impl<'m> Planner<'m> {
         functions.push(PhaseFunction { symbol: symbol.clone(), parallel, tasks, scratch });
         Ok(Phase { symbol, tasks })
     }
-}
-
-fn signature(entry: OpRef<'_>, func: &Func) -> Result<Signature> {
-    let specs = |types: &[Type], name: fn(&Func, usize) -> String| {
-        let spec = |(position, ty): (usize, &Type)| match (ty, name(func, position)) {
-            (Type::Tensor(tensor), name) if tensor.encoding().is_none() => {
-                Ok(TensorSpec::new(name, tensor.dtype(), tensor.shape()))
-            }
-            (_, name) => {
-                Err(entry.error(format!("must take and give row-major tensors, but '{name}' is {ty}")))
-            }
-        };
-        types.iter().enumerate().map(spec).collect::<Result<Vec<_>>>()
-    };
-    Ok(Signature {
-        inputs: specs(&func.function_type.inputs, Func::input_name)?,
-        outputs: specs(&func.function_type.results, Func::output_name)?,
-    })
 }
 
 /// The `loop.alloc` behind each result of the function.
