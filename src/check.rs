@@ -1,0 +1,167 @@
+//! Compares compiled code with the interpreter: each kernel on its real inputs, and then the outputs.
+
+mod comparison;
+
+use std::collections::{HashMap, HashSet};
+
+use dnnc_dialects::interp;
+use dnnc_dialects::tensor::{Kernel, Layout};
+use dnnc_ir::{Module, OpRef, Registry, Value, func};
+use dnnc_passes::Level;
+use dnnc_runtime::KernelRun;
+use dnnc_tensor::{DType, Tensor};
+
+pub use self::comparison::{Comparison, Subject};
+use crate::compiler::Compiler;
+use crate::inputs::Given;
+use crate::report::every;
+use crate::{Error, Inputs, Model, Options, Outputs, Result};
+
+/// The pass after which kernels have their final names and operands, but still hold `graph` ops, which the
+/// interpreter runs quickly.
+const FUSION: &str = "fuse";
+
+/// How much more error an output may have than a kernel: rounding adds up from one kernel to the next.
+const OUTPUT_SLACK: f64 = 10.0;
+
+/// A run that [`Model::check`] found to be right.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Checked {
+    /// What the compiled code gave.
+    pub outputs: Outputs,
+    /// A comparison for each kernel in the order of the run, and then for each output.
+    pub comparisons: Vec<Comparison>,
+}
+
+impl Model {
+    /// Compiles and runs once, and fails with [`Error::Mismatch`] at the first kernel or output that differs
+    /// from the interpreter's.
+    ///
+    /// A kernel is compared on the inputs that it really had, so a fault shows where it is made. The outputs
+    /// are compared with those of the model as it was given, which also checks the rewrites and the memory plan.
+    pub fn check(self, inputs: Inputs<'_>, options: &Options) -> Result<Checked> {
+        let compiler = Compiler::new(&options.clone().poison(true))?;
+        let specs = self.inputs.clone();
+        let given = Given::complete(&specs, inputs)?;
+        let mut instance = self.instantiate(&compiler.registry, &given, options)?;
+        let (original, mut fused) = (instance.clone(), None);
+        compiler.lower(&mut instance, Level::Loop, |pass| {
+            if pass.name == FUSION {
+                fused = Some(pass.module.clone());
+            }
+        })?;
+        let executable = compiler.load(instance, compiler.start_pool()?)?;
+
+        let (inputs, mut outputs) = (given.in_order(executable.signature())?, Outputs::default());
+        outputs.reserve(&executable.signature().outputs)?;
+        let oracle = Oracle::new(&compiler.registry, fused.as_ref().unwrap_or(&original.module))?;
+        let mut so_far = Ok(Vec::new());
+        let ran = executable.run_observed(&inputs, &mut outputs.tensors, &mut |kernel| {
+            if let Ok(comparisons) = &mut so_far {
+                match oracle.compare(kernel) {
+                    Ok(comparison) => comparisons.extend(comparison),
+                    Err(error) => so_far = Err(error),
+                }
+            }
+        });
+        // A wrong kernel may well be why a later one stopped the run.
+        let mut comparisons = so_far?;
+        ran?;
+
+        let inputs: Vec<Tensor> = inputs.into_iter().cloned().collect();
+        let expected = interp::run(&compiler.registry, &original.module, &inputs);
+        let expected = expected.map_err(|diagnostic| original.error(diagnostic))?;
+        let module = &original.module;
+        let tolerance = OUTPUT_SLACK * tolerance(module.walk(module.body()));
+        for ((name, found), expected) in outputs.iter().zip(&expected) {
+            comparisons
+                .push(Comparison::new(Subject::Output(name.into()), found, expected, tolerance).verdict()?);
+        }
+        outputs.conversions = given.conversions.clone();
+        Ok(Checked { outputs, comparisons })
+    }
+}
+
+/// The relative error that rounding explains, which the coarsest floats among these ops decide.
+fn tolerance<'m>(ops: impl Iterator<Item = OpRef<'m>>) -> f64 {
+    let dtypes =
+        ops.flat_map(|op| op.operands().iter().filter_map(move |&value| op.module().ty(value).dtype()));
+    let rounding = |dtype| match dtype {
+        DType::BF16 => 2e-2,
+        DType::F16 => 3e-3,
+        _ => 0.0,
+    };
+    dtypes.map(rounding).fold(1e-4, f64::max)
+}
+
+/// Interprets the kernels of a module, one at a time.
+struct Oracle<'m> {
+    registry: &'m Registry,
+    module: &'m Module,
+    kernels: HashMap<&'m str, OpRef<'m>>,
+    /// The ops of the entry function whose results depend on no input, in order.
+    constants: Vec<OpRef<'m>>,
+}
+
+impl<'m> Oracle<'m> {
+    fn new(registry: &'m Registry, module: &'m Module) -> Result<Self> {
+        let body = func::entry(module)?.0.body();
+        let kernels =
+            every::<Kernel>(module, body).map(|(op, kernel)| (kernel.info.name.as_str(), op)).collect();
+        let (mut known, mut constants) = (HashSet::<Value>::new(), Vec::new());
+        for op in module.ops(body) {
+            if op.operands().iter().all(|operand| known.contains(operand)) {
+                known.extend(op.results());
+                constants.push(op);
+            }
+        }
+        Ok(Self { registry, module, kernels, constants })
+    }
+
+    /// Compares a kernel that has just run, unless the module has none of its name.
+    ///
+    /// Its arguments are its operands, of which constants may have been repacked, and then its result.
+    fn compare(&self, run: KernelRun<'_>) -> Result<Option<Comparison>> {
+        let Some(&kernel) = self.kernels.get(run.name) else { return Ok(None) };
+        let argument = |position: usize, value: Value| -> Result<Tensor> {
+            let ty = self.module.tensor_type(value);
+            let bytes =
+                (run.argument)(position).ok_or_else(|| kernel.error("was run with too few arguments"))?;
+            Ok(Tensor::from_bytes(ty.dtype(), &Layout::of(ty).stored_shape(ty.shape()), bytes)?)
+        };
+        let constants = self.constants_for(kernel)?;
+        let operand = |(position, value): (usize, &Value)| match constants.get(value) {
+            Some(constant) => Ok(constant.clone()),
+            None => argument(position, *value),
+        };
+        let operands = kernel.operands().iter().enumerate().map(operand).collect::<Result<Vec<_>>>()?;
+        let expected = interp::evaluate(self.registry, self.module, kernel.id(), &operands)?;
+        let found = argument(operands.len(), kernel.result())?;
+
+        let ty = self.module.tensor_type(kernel.result());
+        let logical = |stored| interp::unpack(stored, ty).map_err(|cause| Error::from(kernel.error(cause)));
+        let nodes = kernel.location().nodes().map(String::from).collect();
+        let subject = Subject::Kernel { name: run.name.into(), nodes };
+        let tolerance = tolerance(self.module.walk(kernel.body()));
+        Comparison::new(subject, &logical(&found)?, &logical(&expected[0])?, tolerance).verdict().map(Some)
+    }
+
+    /// Evaluates the constant expressions among a kernel's operands.
+    fn constants_for(&self, kernel: OpRef<'_>) -> Result<HashMap<Value, Tensor>> {
+        let (mut wanted, mut needed) = (HashSet::<&Value>::from_iter(kernel.operands()), Vec::new());
+        for op in self.constants.iter().rev() {
+            if op.results().iter().any(|result| wanted.contains(result)) {
+                wanted.extend(op.operands());
+                needed.push(op);
+            }
+        }
+        let mut values: HashMap<Value, Tensor> = HashMap::new();
+        for op in needed.into_iter().rev() {
+            let operands: Vec<Tensor> = op.operands().iter().map(|operand| values[operand].clone()).collect();
+            let results = interp::evaluate(self.registry, self.module, op.id(), &operands)?;
+            values.extend(op.results().iter().copied().zip(results));
+        }
+        Ok(values)
+    }
+}

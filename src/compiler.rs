@@ -1,0 +1,86 @@
+//! Takes a module through a target's pipeline, and loads the result.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use dnnc_backend::{Backend, LoadContext};
+use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
+use dnnc_passes::{Level, PipelineOptions};
+use dnnc_runtime::{Executable, ThreadPool};
+
+use crate::backends::{backends, registries};
+use crate::inputs::Given;
+use crate::model::Instance;
+use crate::{Error, Inputs, Model, Options, Result};
+
+/// More threads than this is taken for a mistake.
+const MAX_THREADS: usize = 1024;
+
+/// A backend, with the options for it.
+pub(crate) struct Compiler {
+    pub backend: Arc<dyn Backend>,
+    pub registry: Arc<Registry>,
+    pub options: Options,
+    pub pipeline: PipelineOptions,
+    passes: PassRegistry,
+    threads: NonZeroUsize,
+}
+
+impl Compiler {
+    pub fn new(options: &Options) -> Result<Self> {
+        let backends = backends();
+        let name = options.target.as_deref().unwrap_or(backends[0].name());
+        let backend = dnnc_backend::find(&backends, name).map_err(Error::Option)?.clone();
+        let threads = match options.threads {
+            None => ThreadPool::available_threads(),
+            Some(count) => NonZeroUsize::new(count).filter(|_| count <= MAX_THREADS).ok_or_else(|| {
+                Error::Option(format!(
+                    "the number of threads must be from 1 to {MAX_THREADS}, but is {count}"
+                ))
+            })?,
+        };
+        let pipeline = PipelineOptions {
+            cpu: options.cpu.clone(),
+            threads: Some(threads.get()),
+            optimize: !options.unoptimized,
+            disable_rule: options.disabled_rules.clone(),
+            strict_math: options.strict_math,
+            until: Level::Loop,
+        };
+        let (registry, passes) = registries();
+        Ok(Self { backend, registry: registry.into(), pipeline, passes, threads, options: options.clone() })
+    }
+
+    /// The module for the shapes that some or all of a model's inputs decide.
+    pub fn instantiate(&self, model: Model, inputs: Inputs<'_>) -> Result<Instance> {
+        let specs = model.inputs.clone();
+        model.instantiate(&self.registry, &Given::new(&specs, inputs)?, &self.options)
+    }
+
+    /// Runs the pipeline down to a level, and shows `observer` the module after each pass.
+    pub fn lower(
+        &self,
+        instance: &mut Instance,
+        until: Level,
+        observer: impl FnMut(PassReport<'_>),
+    ) -> Result {
+        let calls = self.backend.pipeline(&PipelineOptions { until, ..self.pipeline.clone() });
+        let manager = PassManager::new(&self.passes, &calls).map_err(Error::Option)?;
+        let lowered = manager.run_observed(&mut instance.module, &self.registry, observer);
+        lowered.map_err(|diagnostic| instance.error(diagnostic))
+    }
+
+    pub fn start_pool(&self) -> Result<Arc<ThreadPool>> {
+        let refused = |cause| Error::Option(format!("cannot start {} threads: {cause}", self.threads));
+        ThreadPool::new(self.threads).map(Arc::new).map_err(refused)
+    }
+
+    /// Makes a module that has been lowered ready to run.
+    pub fn load(&self, instance: Instance, pool: Arc<ThreadPool>) -> Result<Box<dyn Executable>> {
+        let options = self.pipeline.target_options();
+        let context =
+            LoadContext { registry: self.registry.clone(), options, pool, poison: self.options.poison };
+        let loaded = self.backend.load(instance.module, &context);
+        loaded.map_err(|diagnostic| Error::model(diagnostic, instance.source.as_deref()))
+    }
+}

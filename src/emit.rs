@@ -1,0 +1,92 @@
+//! Shows what the compiler makes of a model: its IR at each level, and its backend's listings.
+
+use std::path::Path;
+
+use dnnc_ir::Module;
+use dnnc_ir::text::{self, PrintOptions};
+use dnnc_passes::Level;
+use dnnc_runtime::files::{FileError, write_whole};
+
+use crate::compiler::Compiler;
+use crate::error::quoted;
+use crate::{Error, Inputs, Model, Options, Result};
+
+/// How IR is written. Listings in other languages have only one form.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    /// The form that people read and type.
+    #[default]
+    Short,
+    /// MLIR's generic form, which upstream's parser accepts.
+    Generic,
+    /// The short form without the data of large weights. It cannot be read back.
+    Outline,
+}
+
+impl Form {
+    fn print_options(self) -> PrintOptions {
+        PrintOptions {
+            generic: self == Self::Generic,
+            elide_weights: self == Self::Outline,
+            debug_info: false,
+        }
+    }
+}
+
+/// What [`Model::emit`] makes.
+pub struct Artifact(Contents);
+
+enum Contents {
+    Ir(Module),
+    Listing(Vec<u8>),
+}
+
+impl Artifact {
+    /// All of it as text, weights included.
+    pub fn text(&self, form: Form) -> String {
+        match &self.0 {
+            Contents::Ir(module) => text::print(module, form.print_options()),
+            Contents::Listing(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        }
+    }
+
+    /// Writes it to a file, whole or not at all. The large weights of IR go to that path plus `.weights`.
+    pub fn save(&self, path: impl AsRef<Path>, form: Form) -> Result {
+        let path = path.as_ref();
+        Ok(match &self.0 {
+            Contents::Ir(module) => text::save(module, form.print_options(), path)
+                .map_err(|cause| FileError::Write { path: path.into(), cause }),
+            Contents::Listing(bytes) => write_whole(path, |out| out.write_all(bytes)),
+        }?)
+    }
+}
+
+impl Model {
+    /// Compiles as far as `kind`: the IR level `graph`, `tensor` or `loop`, or a listing of the target's
+    /// own, which for `host` is `llvm` or `asm`.
+    ///
+    /// `inputs` serve only to decide shapes, so any or all may be left out.
+    pub fn emit(self, kind: &str, inputs: Inputs<'_>, options: &Options) -> Result<Artifact> {
+        let compiler = Compiler::new(options)?;
+        let backend = &compiler.backend;
+        // A target with no passes leaves a model at the level that it starts from.
+        let levels =
+            if backend.pipeline(&compiler.pipeline).is_empty() { &[Level::Graph] } else { Level::ALL };
+        let level = levels.iter().copied().find(|level| level.name() == kind);
+        if level.is_none() && !backend.formats().contains(&kind) {
+            let kinds =
+                quoted(levels.iter().map(|level| level.name()).chain(backend.formats().iter().copied()));
+            return Err(Error::Option(format!(
+                "target '{}' cannot emit '{kind}'; it emits {kinds}",
+                backend.name()
+            )));
+        }
+        let mut instance = compiler.instantiate(self, inputs)?;
+        compiler.lower(&mut instance, level.unwrap_or(Level::Loop), |_| {})?;
+        if level.is_some() {
+            return Ok(Artifact(Contents::Ir(instance.module)));
+        }
+        let listing = backend.emit(kind, &instance.module, &compiler.pipeline.target_options());
+        Ok(Artifact(Contents::Listing(listing.map_err(|diagnostic| instance.error(diagnostic))?)))
+    }
+}

@@ -1,0 +1,72 @@
+//! How a model is to be compiled.
+
+use std::collections::BTreeMap;
+
+/// How a model is to be compiled. The default is the fastest code for this machine.
+///
+/// ```
+/// let options = dnnc::Options::default().threads(2).dim("batch", 8);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) target: Option<String>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) cpu: Option<String>,
+    pub(crate) unoptimized: bool,
+    pub(crate) disabled_rules: Vec<String>,
+    pub(crate) strict_math: bool,
+    pub(crate) dims: BTreeMap<String, usize>,
+    pub(crate) keep: Vec<String>,
+    pub(crate) poison: bool,
+}
+
+impl Options {
+    /// Where the model runs: one of [`targets`](crate::targets).
+    pub fn target(self, name: impl Into<String>) -> Self {
+        Self { target: Some(name.into()), ..self }
+    }
+
+    /// How many threads a run uses. The default is the cores that this process may use.
+    pub fn threads(self, count: usize) -> Self {
+        Self { threads: Some(count), ..self }
+    }
+
+    /// The CPU to compile for, by an LLVM name such as `x86-64-v3`. The default is this machine's.
+    pub fn cpu(self, name: impl Into<String>) -> Self {
+        Self { cpu: Some(name.into()), ..self }
+    }
+
+    /// Whether to apply the optional rewrites, as is the default.
+    pub fn optimize(self, optimize: bool) -> Self {
+        Self { unoptimized: !optimize, ..self }
+    }
+
+    /// Turns off one rewrite rule.
+    pub fn disable_rule(mut self, name: impl Into<String>) -> Self {
+        self.disabled_rules.push(name.into());
+        self
+    }
+
+    /// Whether to leave out the rules that change rounding by more than reordering a sum does.
+    pub fn strict_math(self, strict_math: bool) -> Self {
+        Self { strict_math, ..self }
+    }
+
+    /// Fixes a named dimension, which each run's inputs would otherwise decide.
+    pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
+        self.dims.insert(name.into(), size);
+        self
+    }
+
+    /// Makes an intermediate value an output: an ONNX value, or in IR the result of a named node.
+    pub fn keep(mut self, name: impl Into<String>) -> Self {
+        self.keep.push(name.into());
+        self
+    }
+
+    /// Whether each run first fills its outputs and temporaries with NaN, so that a missed write shows.
+    pub fn poison(self, poison: bool) -> Self {
+        Self { poison, ..self }
+    }
+}

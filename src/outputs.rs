@@ -1,0 +1,50 @@
+//! What a run gives.
+
+use std::ops::Index;
+
+use dnnc_runtime::TensorSpec;
+use dnnc_tensor::Tensor;
+
+use crate::{Conversion, Result};
+
+/// The outputs of a run, by name and in the model's order. Indexing by an unknown name panics.
+#[derive(Clone, Debug, Default)]
+pub struct Outputs {
+    specs: Vec<TensorSpec>,
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) conversions: Vec<Conversion>,
+}
+
+impl Outputs {
+    /// The output of that name.
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.iter().find(|(other, _)| *other == name).map(|(_, tensor)| tensor)
+    }
+
+    /// Each output with its name.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
+        self.specs.iter().map(|spec| spec.name.as_str()).zip(&self.tensors)
+    }
+
+    /// The inputs that were converted to the model's types. A user may want to be told.
+    pub fn conversions(&self) -> &[Conversion] {
+        &self.conversions
+    }
+
+    /// Makes room for these outputs, unless there already is.
+    pub(crate) fn reserve(&mut self, specs: &[TensorSpec]) -> Result {
+        if self.specs != specs {
+            self.tensors = specs.iter().map(TensorSpec::zeros).collect::<Result<_, _>>()?;
+            self.specs = specs.to_vec();
+        }
+        Ok(())
+    }
+}
+
+impl Index<&str> for Outputs {
+    type Output = Tensor;
+
+    fn index(&self, name: &str) -> &Tensor {
+        self.get(name).unwrap_or_else(|| panic!("the model has no output '{name}'"))
+    }
+}

@@ -1,0 +1,143 @@
+//! What the compiler chose for a model, and why.
+
+use std::collections::HashMap;
+
+use dnnc_dialects::loops::{Arena, Constant, Launch};
+use dnnc_dialects::tensor::{Generic, Kernel, Layout};
+use dnnc_ir::{Module, Op, OpRef, RegionId, Value};
+use dnnc_passes::Level;
+use dnnc_runtime::{Signature, TensorSpec};
+use dnnc_tensor::DType;
+
+use crate::compiler::Compiler;
+use crate::{Inputs, Model, Options, Result};
+
+/// What [`Model::inspect`] finds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The target's name.
+    pub target: &'static str,
+    /// The inputs, with their dimensions bound.
+    pub inputs: Vec<TensorSpec>,
+    /// The outputs.
+    pub outputs: Vec<TensorSpec>,
+    /// The kernels, in the order in which they run.
+    pub kernels: Vec<KernelReport>,
+    /// The size of the arena that holds all temporaries.
+    pub arena_bytes: usize,
+    /// The size of the largest set of temporaries that are alive at once, which no arena can be below.
+    pub live_bytes: usize,
+    /// The size of the weights as the kernels read them.
+    pub weight_bytes: usize,
+}
+
+/// One kernel of a [`Report`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KernelReport {
+    /// Its name.
+    pub name: String,
+    /// The model's nodes that it computes.
+    pub nodes: Vec<String>,
+    /// The target that runs it.
+    pub target: &'static str,
+    /// How its main op is computed, such as `direct`.
+    pub algorithm: String,
+    /// How its weights are stored: `dense`.
+    pub format: String,
+    /// Why it was chosen.
+    pub reason: String,
+    /// What it reads. This and the fields after it are empty if the model was given as loops.
+    pub operands: Vec<Placement>,
+    /// What it writes.
+    pub result: Option<Placement>,
+    /// The schedule of each loop nest.
+    pub schedules: Vec<String>,
+}
+
+/// A tensor that a kernel reads or writes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its logical shape.
+    pub shape: Vec<usize>,
+    /// Its layout, with a letter for each axis: `abcd` is row-major, `acdb` NHWC and `aBcd16b` NCHW16c.
+    pub layout: String,
+}
+
+/// What only the tensor level knows of a kernel.
+#[derive(Default)]
+struct Choices {
+    operands: Vec<Placement>,
+    result: Option<Placement>,
+    schedules: Vec<String>,
+}
+
+impl Choices {
+    fn of(kernel: OpRef<'_>) -> Self {
+        let module = kernel.module();
+        let placement = |&value: &Value| {
+            let ty = module.tensor_type(value);
+            Placement { dtype: ty.dtype(), shape: ty.shape().to_vec(), layout: Layout::of(ty).to_string() }
+        };
+        let schedules =
+            every::<Generic>(module, kernel.body()).filter_map(|(_, nest)| nest.schedule.as_ref());
+        Self {
+            operands: kernel.operands().iter().map(placement).collect(),
+            result: kernel.results().first().map(placement),
+            schedules: schedules.map(ToString::to_string).collect(),
+        }
+    }
+}
+
+/// The ops of one kind in a region, at any depth.
+pub(crate) fn every<T: Op>(module: &Module, region: RegionId) -> impl Iterator<Item = (OpRef<'_>, &T)> {
+    module.walk(region).filter_map(|op| Some((op, op.get::<T>()?)))
+}
+
+impl Model {
+    /// Runs the target's passes, and reports what they chose.
+    ///
+    /// `inputs` serve only to decide shapes, so any or all may be left out.
+    pub fn inspect(self, inputs: Inputs<'_>, options: &Options) -> Result<Report> {
+        let compiler = Compiler::new(options)?;
+        let mut instance = compiler.instantiate(self, inputs)?;
+        let mut choices = HashMap::new();
+        compiler.lower(&mut instance, Level::Loop, |pass| {
+            let kernels = every::<Kernel>(pass.module, pass.module.body());
+            choices.extend(kernels.map(|(op, kernel)| (kernel.info.name.clone(), Choices::of(op))));
+        })?;
+
+        let (module, target) = (&instance.module, compiler.backend.name());
+        let describe = |(op, Launch { info, .. }): (OpRef<'_>, &Launch)| {
+            let Choices { operands, result, schedules } = choices.remove(&info.name).unwrap_or_default();
+            KernelReport {
+                name: info.name.clone(),
+                nodes: op.location().nodes().map(String::from).collect(),
+                target,
+                algorithm: info.algorithm.clone(),
+                format: "dense".into(),
+                reason: info.reason.clone(),
+                operands,
+                result,
+                schedules,
+            }
+        };
+        let Signature { inputs, outputs } = dnnc_backend::signature(module)?;
+        let top = module.body();
+        Ok(Report {
+            target,
+            inputs,
+            outputs,
+            kernels: every(module, top).map(describe).collect(),
+            arena_bytes: every::<Arena>(module, top).map(|(_, arena)| arena.bytes).sum(),
+            live_bytes: dnnc_passes::live_bytes(module),
+            weight_bytes: every::<Constant>(module, top)
+                .map(|(_, weight)| weight.value.0.bytes().len())
+                .sum(),
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! Compiles a model, once for each binding of its shapes, and runs it.
+
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use dnnc_passes::Level;
+use dnnc_runtime::{Executable, ThreadPool};
+use dnnc_tensor::Tensor;
+
+use crate::compiler::Compiler;
+use crate::inputs::Given;
+use crate::{InputError, InputSpec, Inputs, Model, Options, Outputs, Result};
+
+/// A model that is ready to run, from any number of threads at once.
+pub struct Session {
+    inputs: Arc<[InputSpec]>,
+    code: Code,
+}
+
+enum Code {
+    /// All shapes are decided, so the model and its weights have been let go.
+    Fixed(Arc<Variant>),
+    Open(Box<Variants>),
+}
+
+/// The code for one binding.
+pub(crate) struct Variant {
+    pub executable: Box<dyn Executable>,
+    pub compile_time: Duration,
+    /// The inputs whose elements decided a shape.
+    values: Vec<(String, Tensor)>,
+}
+
+/// A model, and the variants that have been made of it so far.
+struct Variants {
+    /// Locked while compiling, so that no variant is made twice. Runs of finished ones do not wait for it.
+    model: Mutex<Model>,
+    compiler: Compiler,
+    pool: Arc<ThreadPool>,
+    finished: RwLock<Vec<Arc<Variant>>>,
+}
+
+impl Session {
+    /// Compiles a model.
+    ///
+    /// If it has named dimensions that the options leave open, or inputs that decide a shape, then each run
+    /// that binds them in a new way compiles a variant. The session keeps all of those, and the model.
+    pub fn new(model: Model, options: &Options) -> Result<Self> {
+        if !model.is_open(options) {
+            return Self::for_inputs(model, &[], options);
+        }
+        let (compiler, inputs) = (Compiler::new(options)?, model.inputs.clone());
+        let variants = Variants {
+            model: model.into(),
+            pool: compiler.start_pool()?,
+            compiler,
+            finished: RwLock::default(),
+        };
+        Ok(Self { inputs, code: Code::Open(variants.into()) })
+    }
+
+    /// Compiles a model for the shapes that these inputs decide, and no others, so that it need not be kept.
+    ///
+    /// Inputs that decide nothing may be left out. One that has a default can be given to a run only if
+    /// it is given here.
+    pub fn for_inputs(model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Self> {
+        let (compiler, specs) = (Compiler::new(options)?, model.inputs.clone());
+        let variant =
+            Variant::compile(model, &Given::new(&specs, inputs)?, &compiler, compiler.start_pool()?)?;
+        Ok(Self { inputs: specs, code: Code::Fixed(variant) })
+    }
+
+    /// The model's inputs.
+    pub fn inputs(&self) -> &[InputSpec] {
+        &self.inputs
+    }
+
+    /// Runs once.
+    ///
+    /// Floats are converted to the model's float type and integers to its integer type, if they fit;
+    /// [`Outputs::conversions`] tells which were.
+    pub fn run(&self, inputs: Inputs<'_>) -> Result<Outputs> {
+        let mut outputs = Outputs::default();
+        self.run_into(inputs, &mut outputs).map(|()| outputs)
+    }
+
+    /// Runs once, into the memory of earlier outputs where that has the right shape and no clone shares it.
+    /// After an error their values are unspecified.
+    pub fn run_into(&self, inputs: Inputs<'_>, outputs: &mut Outputs) -> Result {
+        let given = Given::complete(&self.inputs, inputs)?;
+        let executable = &self.variant(&given)?.executable;
+        outputs.reserve(&executable.signature().outputs)?;
+        executable.run(&given.in_order(executable.signature())?, &mut outputs.tensors)?;
+        outputs.conversions = given.conversions;
+        Ok(())
+    }
+
+    pub(crate) fn variant(&self, given: &Given<'_>) -> Result<Arc<Variant>> {
+        match &self.code {
+            Code::Open(variants) => variants.get(given),
+            Code::Fixed(variant) => match variant.compiled_in(given) {
+                Some(name) => Err(InputError::CompiledIn(name.into()).into()),
+                None => Ok(variant.clone()),
+            },
+        }
+    }
+}
+
+impl Model {
+    /// Compiles for these inputs and runs once. To run more often, make a [`Session`].
+    pub fn run(self, inputs: Inputs<'_>, options: &Options) -> Result<Outputs> {
+        // Nobody should wait for the compiler only to learn that an input is missing.
+        Given::complete(&self.inputs, inputs)?;
+        Session::for_inputs(self, inputs, options)?.run(inputs)
+    }
+}
+
+impl Variant {
+    fn compile(
+        model: Model,
+        given: &Given<'_>,
+        compiler: &Compiler,
+        pool: Arc<ThreadPool>,
+    ) -> Result<Arc<Self>> {
+        let start = Instant::now();
+        let mut instance = model.instantiate(&compiler.registry, given, &compiler.options)?;
+        compiler.lower(&mut instance, Level::Loop, |_| {})?;
+        let executable = compiler.load(instance, pool)?;
+        let deciding = given.tensors.iter().filter(|(spec, _)| spec.decides_shape);
+        let values = deciding.map(|(spec, tensor)| (spec.name.clone(), tensor.as_ref().clone())).collect();
+        Ok(Arc::new(Self { executable, compile_time: start.elapsed(), values }))
+    }
+
+    /// A given input for which the code has a value of its own: the default, or another that decided a shape.
+    fn compiled_in<'a>(&self, given: &Given<'a>) -> Option<&'a str> {
+        let inputs = &self.executable.signature().inputs;
+        let conflicts = |name: &str, tensor: &Tensor| {
+            inputs.iter().all(|input| input.name != name)
+                || self.values.iter().any(|(other, value)| other == name && value != tensor)
+        };
+        given
+            .tensors
+            .iter()
+            .find(|(spec, tensor)| conflicts(&spec.name, tensor))
+            .map(|(spec, _)| spec.name.as_str())
+    }
+
+    fn suits(&self, given: &Given<'_>) -> bool {
+        let mut inputs = self.executable.signature().inputs.iter();
+        inputs.all(|input| given.get(&input.name).is_some_and(|tensor| tensor.shape() == input.shape))
+            && self.compiled_in(given).is_none()
+    }
+}
+
+impl Variants {
+    fn get(&self, given: &Given<'_>) -> Result<Arc<Variant>> {
+        let find = || {
+            let finished = self.finished.read().unwrap_or_else(PoisonError::into_inner);
+            finished.iter().find(|variant| variant.suits(given)).cloned()
+        };
+        if let Some(variant) = find() {
+            return Ok(variant);
+        }
+        let model = self.model.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(variant) = find() {
+            return Ok(variant);
+        }
+        let variant = Variant::compile(model.clone(), given, &self.compiler, self.pool.clone())?;
+        self.finished.write().unwrap_or_else(PoisonError::into_inner).push(variant.clone());
+        Ok(variant)
+    }
+}
