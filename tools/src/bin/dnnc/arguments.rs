@@ -1,0 +1,132 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, Subcommand};
+use dnnc::Options;
+
+/// Compiles neural networks and runs them.
+#[derive(Parser)]
+#[command(name = "dnnc", version, subcommand_value_name = "run|bench|inspect|compile")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Runs a model once.
+    Run {
+        /// Writes the outputs, under their names, to this .npz file.
+        #[arg(short, long, value_name = "OUT.npz")]
+        output: Option<PathBuf>,
+        /// Compares each kernel and output with the interpreter, and names the first that differs.
+        #[arg(long)]
+        check: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Times warm runs, on random floats and zero integers where no inputs are given.
+    Bench {
+        /// For about how long to run.
+        #[arg(long, default_value = "1", value_parser = seconds)]
+        seconds: Duration,
+        /// Also gives each kernel's median time.
+        #[arg(long)]
+        kernels: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Shows a model's inputs, outputs and kernels, and what was chosen and why.
+    Inspect {
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Writes a model's IR at some level, or a listing of its code.
+    Compile {
+        /// What to write: graph, tensor or loop, or for the host llvm or asm.
+        #[arg(long, value_name = "KIND")]
+        emit: String,
+        /// Writes to this file, and large weights to OUT.weights [default: standard output].
+        #[arg(short, long, value_name = "OUT")]
+        output: Option<PathBuf>,
+        /// Writes IR in MLIR's generic form.
+        #[arg(long, alias = "mlir-print-op-generic")]
+        generic: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+impl Command {
+    pub fn common(&self) -> &Common {
+        let (Self::Run { common, .. }
+        | Self::Bench { common, .. }
+        | Self::Inspect { common }
+        | Self::Compile { common, .. }) = self;
+        common
+    }
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// An ONNX file, or IR text at any level.
+    pub model: PathBuf,
+    /// Inputs: a .npz or .safetensors file of them, or one as NAME=FILE.npy or NAME=FILE.pb.
+    #[arg(short, long = "input", value_name = "[NAME=]FILE")]
+    pub inputs: Vec<PathBuf>,
+    /// Binds a named dimension without an input file.
+    #[arg(long, value_name = "NAME=N", value_parser = dim)]
+    dim: Vec<(String, usize)>,
+    /// Makes an intermediate value an output too.
+    #[arg(long, value_name = "NAME")]
+    keep: Vec<String>,
+    /// Where the model runs.
+    #[arg(long, default_value = dnnc::targets()[0], value_parser = PossibleValuesParser::new(dnnc::targets()))]
+    pub target: String,
+    /// How many threads to use [default: the cores that this process may use].
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// An LLVM CPU name such as x86-64-v3 [default: this machine's].
+    #[arg(long, value_name = "NAME")]
+    cpu: Option<String>,
+    /// -O0 leaves out the optional rewrites.
+    #[arg(short = 'O', value_name = "LEVEL", default_value = "1", value_parser = ["0", "1"])]
+    level: String,
+    /// Turns off one rewrite rule.
+    #[arg(long, value_name = "NAME")]
+    disable_rule: Vec<String>,
+    /// Leaves out the rules that change rounding by more than reordering a sum does.
+    #[arg(long)]
+    strict_math: bool,
+    /// Changes nothing: there is no compile cache, so every command compiles afresh.
+    #[arg(long)]
+    no_cache: bool,
+    /// Prints exactly one JSON object.
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Common {
+    pub fn options(&self) -> Options {
+        let options = Options::default().target(&self.target);
+        let options = options.optimize(self.level != "0").strict_math(self.strict_math);
+        let options = self.threads.into_iter().fold(options, Options::threads);
+        let options = self.cpu.iter().fold(options, Options::cpu);
+        let options = self.disable_rule.iter().fold(options, Options::disable_rule);
+        let options = self.keep.iter().fold(options, Options::keep);
+        self.dim.iter().fold(options, |options, (name, size)| options.dim(name, *size))
+    }
+}
+
+fn dim(text: &str) -> Result<(String, usize), &'static str> {
+    let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name.into(), size.parse().ok()?)));
+    parsed.ok_or("expected a name and a size, such as batch=8")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    parsed.ok_or("expected a number of seconds, such as 0.5")
+}

@@ -1,0 +1,89 @@
+//! `dnnc`: compiles and runs models. Each command is a call of the library, and the printing of its result.
+
+mod arguments;
+mod bench;
+mod inputs;
+mod inspect;
+mod run;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use dnnc::files::FileError;
+use dnnc::{Conversion, Form, Inputs, Model, Result, TensorSpec};
+use dnnc_tools::console;
+use serde_json::{Value, json};
+
+use self::arguments::{Arguments, Command};
+
+/// What a command has to say, to people and to scripts.
+struct Reply {
+    text: String,
+    json: Value,
+}
+
+fn main() -> ExitCode {
+    let command = match Arguments::try_parse() {
+        Ok(arguments) => arguments.command,
+        Err(usage) => {
+            let _ = usage.print();
+            return ExitCode::from(if usage.use_stderr() { 2 } else { 0 });
+        }
+    };
+    let Err(error) = execute(&command) else { return ExitCode::SUCCESS };
+    console::err(&error.render());
+    if command.common().json {
+        let _ = console::out(&format!("{:#}\n", json!({ "error": error.to_string() })));
+    }
+    ExitCode::from(if matches!(error, dnnc::Error::Option(_)) { 2 } else { 1 })
+}
+
+fn execute(command: &Command) -> Result {
+    let common = command.common();
+    let (model, options) = (Model::load(&common.model)?, common.options());
+    let tensors = inputs::read(&common.inputs, &model)?;
+    let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+    let reply = match command {
+        Command::Run { output, check, .. } => run::run(model, &inputs, &options, *check, output.as_deref()),
+        Command::Bench { seconds, kernels, .. } => {
+            bench::bench(model, &inputs, &options, dnnc::Bench { duration: *seconds, kernels: *kernels })
+        }
+        Command::Inspect { .. } => model.inspect(&inputs, &options).map(|report| inspect::reply(&report)),
+        Command::Compile { emit, output, generic, .. } => {
+            let form = if *generic { Form::Generic } else { Form::Short };
+            compile(model, &inputs, &options, (emit, form), output.as_deref())
+        }
+    }?;
+    let text = if common.json { format!("{:#}\n", reply.json) } else { reply.text };
+    Ok(console::out(&text).map_err(|cause| FileError::Write { path: "standard output".into(), cause })?)
+}
+
+fn compile(
+    model: Model,
+    inputs: Inputs<'_>,
+    options: &dnnc::Options,
+    (kind, form): (&str, Form),
+    output: Option<&Path>,
+) -> Result<Reply> {
+    let artifact = model.emit(kind, inputs, options)?;
+    let Some(path) = output.filter(|&path| path != "-") else {
+        let text = artifact.text(form);
+        return Ok(Reply { json: json!({ "emit": kind, "text": text }), text });
+    };
+    artifact.save(path, form)?;
+    Ok(Reply { text: String::new(), json: json!({ "emit": kind, "output": path.to_string_lossy() }) })
+}
+
+fn note(conversions: &[Conversion]) {
+    conversions.iter().for_each(|conversion| console::err(&format!("note: {}\n", printable(conversion))));
+}
+
+/// Text from a model, without the characters that would command a terminal.
+fn printable(text: impl ToString) -> String {
+    text.to_string().replace(char::is_control, "\u{fffd}")
+}
+
+fn spec_json(spec: &TensorSpec) -> Value {
+    json!({ "name": spec.name, "dtype": spec.dtype.name(), "shape": spec.shape })
+}
