@@ -103,8 +103,11 @@ impl Evaluate for Softmax {
         map_lines(on, &[self.axis], &|line| {
             let max = floats(line).fold(f64::NEG_INFINITY, f64::max);
             let sum: f64 = floats(line).map(|x| (x - max).exp()).sum();
+            // The sum less one of the maxima's ones, before which it would round small terms away.
+            let rest: f64 = floats(line).filter(|x| x - max != 0.0).map(|x| (x - max).exp()).sum();
+            let log_sum = (rest + (floats(line).filter(|&x| x == max).count() as f64 - 1.0)).ln_1p();
             floats(line)
-                .map(|x| if self.log { x - max - sum.ln() } else { (x - max).exp() / sum }.into())
+                .map(|x| if self.log { x - max - log_sum } else { (x - max).exp() / sum }.into())
                 .collect()
         })
     }
