@@ -49,6 +49,11 @@ impl<'r> Emitter<'r> {
         constant_value(&self.module.borrow(), value).cloned()
     }
 
+    /// The op that defines a value, and its operands.
+    pub fn producer(&self, value: Value) -> Option<(Operator, Vec<Value>)> {
+        self.module.borrow().producer(value).map(|op| (op.operator().clone(), op.operands().to_vec()))
+    }
+
     /// Computes a value from the constants that it comes from.
     pub fn evaluate(&self, value: Value) -> Result<Tensor, Unknown> {
         let module = self.module.borrow();

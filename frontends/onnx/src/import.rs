@@ -1,5 +1,7 @@
 //! Imports the nodes that the outputs need, each after its operands.
 
+use std::collections::HashMap;
+
 use dnnc_dialects::graph::build::{Expr, Graph};
 use dnnc_ir::func::{Func, MAIN};
 use dnnc_ir::{DType, Diagnostic, Location, Module, Registry, Result, Type, Value};
@@ -33,6 +35,7 @@ pub(crate) fn import(
         roots: &roots,
         values: vec![None; program.values.len()],
         started: vec![false; program.nodes.len()],
+        unrounded: HashMap::new(),
     };
     for (position, Input { name, .. }) in arguments.iter().enumerate() {
         // Compiling a large input into the module would compute the whole model when compiling.
@@ -68,6 +71,8 @@ struct Importer<'g> {
     roots: &'g [ValueId],
     values: Vec<Option<Expr<'g>>>,
     started: Vec<bool>,
+    /// The `f32` that a widened rule's result was rounded from. Another widened rule takes that instead.
+    unrounded: HashMap<Value, Expr<'g>>,
 }
 
 impl<'g> Importer<'g> {
@@ -144,19 +149,22 @@ impl<'g> Importer<'g> {
     }
 
     fn node(&self, def: &'g NodeDef, rule: &'g Rule) -> Result<Node<'g>> {
-        let operand = |(position, operand): (usize, &Option<ValueId>)| match operand
-            .and_then(|id| self.values[id])
-        {
-            Some(operand) if rule.widened && rule.need(position) == Need::Data => operand.widen().map(Some),
-            operand => Ok(operand),
-        };
+        let operand =
+            |(position, operand): (usize, &Option<ValueId>)| match operand.and_then(|id| self.values[id]) {
+                Some(operand) if rule.widened && rule.need(position) == Need::Data => {
+                    self.unrounded.get(&operand.value()).unwrap_or(&operand).widen().map(Some)
+                }
+                operand => Ok(operand),
+            };
         let operands = def.operands.iter().enumerate().map(operand).collect::<Result<_>>()?;
         Ok(Node { def, rule, operands, emitter: self.emitter, arguments: self.arguments })
     }
 
     fn define(&mut self, def: &NodeDef, rule: &Rule, results: &[Expr<'g>]) -> Result {
-        let first = def.operands.first().and_then(|&operand| self.values[operand?]).map(Expr::dtype);
-        let narrow = first.filter(|dtype| rule.widened && dtype.accumulator() == DType::F32);
+        let mut dtypes = def.operands.iter().filter_map(|&operand| self.values[operand?]).map(Expr::dtype);
+        let narrow = dtypes
+            .find(|dtype| dtype.is_float())
+            .filter(|&dtype| rule.widened && dtype.accumulator() != dtype);
         for (position, id) in def.results.iter().enumerate() {
             let Some(id) = *id else { continue };
             let Some(&result) = results.get(position) else {
@@ -167,7 +175,11 @@ impl<'g> Importer<'g> {
                 ));
             };
             self.values[id] = Some(match narrow {
-                Some(dtype) if result.dtype() == DType::F32 => result.cast(dtype)?,
+                Some(dtype) if result.dtype() == DType::F32 => {
+                    let rounded = result.cast(dtype)?;
+                    self.unrounded.insert(rounded.value(), result);
+                    rounded
+                }
                 _ => result,
             });
         }

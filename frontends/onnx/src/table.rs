@@ -150,7 +150,7 @@ impl Rule {
         self.needing(operands, Need::Constant)
     }
 
-    /// Has 16-bit float operands given as `f32`, and `f32` results rounded to the first operand's type.
+    /// Has 16-bit float operands given as `f32`, and `f32` results rounded to the first float operand's type.
     pub fn widened(self) -> Self {
         Self { widened: true, ..self }
     }

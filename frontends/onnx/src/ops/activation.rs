@@ -42,7 +42,7 @@ pub(super) fn rules() -> Vec<Rule> {
             let x = node.operand(0)?;
             x.lt(0)?.select((x * node.operand(1)?)?, x)?.broadcast(&x.shape())
         }),
-        Rule::new("Softmax", 1, "input", |node| along_axis(node, Expr::softmax)).attributes("axis"),
+        Rule::new("Softmax", 1, "input", |node| along_axis(node, Expr::softmax)).attributes("axis").widened(),
         Rule::new("LogSoftmax", 1, "input", |node| along_axis(node, Expr::log_softmax)).attributes("axis"),
         Rule::new("Hardmax", 1, "input", |node| along_axis(node, hardmax)).attributes("axis"),
     ]

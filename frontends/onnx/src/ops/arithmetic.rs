@@ -1,7 +1,8 @@
 //! Element-wise maths, logic and casts.
 
 use dnnc_dialects::graph::build::Expr;
-use dnnc_dialects::scalar::Function;
+use dnnc_dialects::graph::{Elementwise, Reduce};
+use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_ir::{DType, Result};
 
 use crate::{Node, Rule};
@@ -22,13 +23,15 @@ pub(super) fn rules() -> Vec<Rule> {
         Rule::new("Reciprocal", 6, "X", |node| 1.0 / node.operand(0)?),
         Rule::new("IsNaN", 9, "X", |node| node.operand(0)?.ne(node.operand(0)?)),
         Rule::new("IsInf", 10, "X", is_inf).attributes("detect_negative detect_positive"),
+        Rule::new("Log", 6, "input", log),
         Rule::new("Sign", 9, "input", sign),
         Rule::new("Pow", 7, "X Y", pow),
         Rule::new("Mod", 10, "A B", modulo).attributes("fmod"),
         Rule::new("BitShift", 11, "X Y", bit_shift).attributes("direction"),
         Rule::new("Where", 9, "condition X Y", |node| {
             node.operand(0)?.select(node.operand(1)?, node.operand(2)?)
-        }),
+        })
+        .widened(),
         Rule::new("Max", 6, "data*", |node| fold(node, Function::Max)),
         Rule::new("Min", 6, "data*", |node| fold(node, Function::Min)),
         Rule::new("Sum", 6, "data*", |node| fold(node, Function::Add)).widened(),
@@ -47,7 +50,7 @@ pub(super) fn rules() -> Vec<Rule> {
     ];
     rules.extend(functions!("X", unary:
         "Abs" 6 Abs, "Neg" 6 Neg, "Floor" 6 Floor, "Ceil" 6 Ceil, "Round" 11 Round, "Sqrt" 6 Sqrt,
-        "Exp" 6 Exp, "Expm1" 29 Expm1, "Log" 6 Log, "Log1p" 29 Log1p, "Erf" 9 Erf,
+        "Exp" 6 Exp, "Expm1" 29 Expm1,  "Log1p" 29 Log1p, "Erf" 9 Erf,
         "Sin" 7 Sin, "Cos" 7 Cos, "Tan" 7 Tan, "Asin" 7 Asin, "Acos" 7 Acos, "Atan" 7 Atan,
         "Sinh" 9 Sinh, "Cosh" 9 Cosh, "Tanh" 6 Tanh, "Asinh" 9 Asinh, "Acosh" 9 Acosh, "Atanh" 9 Atanh,
         "Relu" 6 Relu, "Sigmoid" 6 Sigmoid, "Not" 1 Not, "BitwiseNot" 18 Not));
@@ -76,6 +79,17 @@ fn is_inf<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
         (false, true) => x.eq(f64::INFINITY),
         (false, false) => node.graph().splat(&x.shape(), false.into()),
     }
+}
+
+/// Exporters spell out a log-softmax as `log(sum(exp(x - max x)))`. That sum holds a 1, beside which small
+/// terms round away, so the ones are counted apart.
+fn log<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
+    let x = node.operand(0)?;
+    let Some((Reduce { combiner: Combiner::Add, axes }, powers)) = node.producer(x) else { return x.log() };
+    let Some((Elementwise(Function::Exp), exponents)) = node.producer(powers[0]) else { return x.log() };
+    let (terms, is_one) = (exponents[0].widen()?.exp()?, exponents[0].eq(0)?);
+    let (ones, rest) = (is_one.cast(terms.dtype())?.sum(&axes)?, is_one.select(0, terms)?.sum(&axes)?);
+    ones.eq(0)?.select(rest.log()?, (rest + (ones - 1)?)?.log1p()?)?.cast(x.dtype())
 }
 
 fn sign<'g>(node: &Node<'g>) -> Result<Expr<'g>> {

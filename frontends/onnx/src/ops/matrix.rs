@@ -11,7 +11,7 @@ use crate::{Node, Rule};
 
 pub(super) fn rules() -> Vec<Rule> {
     vec![
-        Rule::new("MatMul", 1, "A B", |node| node.operand(0)?.matmul(node.operand(1)?)),
+        Rule::new("MatMul", 1, "A B", |node| node.operand(0)?.matmul(node.operand(1)?)).widened(),
         Rule::new("Gemm", 7, "A B C?", gemm).attributes("alpha beta transA transB").widened(),
         Rule::new("GroupedMatMul", 29, "input weights group_indices bias?", grouped_matmul)
             .attributes("transB")

@@ -15,7 +15,10 @@ pub(super) fn rules() -> Vec<Rule> {
     let windowed = |rule: Rule| rule.attributes(window::ATTRIBUTES).attributes("ceil_mode");
     vec![
         windowed(Rule::multiple("MaxPool", 1, "X", max_pool)).attributes("storage_order"),
-        windowed(Rule::new("AveragePool", 7, "X", average_pool)).attributes("count_include_pad").widened(),
+        windowed(Rule::new("AveragePool", 7, "X", average_pool))
+            .attributes("count_include_pad")
+            .widened()
+            .note("With `count_include_pad`, a dilated window may not overhang the padding."),
         windowed(Rule::new("LpPool", 2, "X", |node| {
             let window = windows(node)?.1;
             p_norm(node.operand(0)?, node.int("p", 2)?, |powers| pool(powers, Combiner::Add, &window))
@@ -81,10 +84,18 @@ fn taps_within(axis: WindowAxis, output: usize, range: &Range<usize>) -> Range<u
 fn average_pool<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
     let (x, (declared, extended)) = (node.operand(0)?, windows(node)?);
     let sums = pool(x, Combiner::Add, &extended)?;
+    let padding_counts = node.flag("count_include_pad")?;
+    // ONNX's own tests count the overhang of a dilated window, and its runtimes do not.
+    let disputed =
+        |(axis, extended): (&WindowAxis, &WindowAxis)| axis.dilation > 1 && extended.high > axis.high;
+    node.require(
+        !(padding_counts && declared.0.iter().zip(&extended.0).any(disputed)),
+        "with 'count_include_pad', implementations disagree on a dilated window that 'ceil_mode' lets overhang",
+    )?;
     let mut divisor = x.like(1.0)?;
     for (position, &axis) in (2..).zip(&declared.0) {
         let end = axis.low + x.size(position)?;
-        let counted = if node.flag("count_include_pad")? { 0..end + axis.high } else { axis.low..end };
+        let counted = if padding_counts { 0..end + axis.high } else { axis.low..end };
         let count = |output| taps_within(axis, output, &counted).len() as u64;
         let outputs = sums.size(position)?;
         let counts = node.graph().tabulate(x.dtype(), &[outputs], count)?;
