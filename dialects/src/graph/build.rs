@@ -24,6 +24,8 @@ mod indexing;
 mod library;
 mod movement;
 mod reduction;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::fmt::Display;
