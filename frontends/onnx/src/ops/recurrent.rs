@@ -206,7 +206,8 @@ fn unroll<'g>(node: &Node<'g>, kind: &Kind) -> Result<Vec<Expr<'g>>> {
 
 /// The hidden states of all steps in one direction, and the final states.
 ///
-/// Past a sequence's length its states stand still and its outputs are zero.
+/// Past a sequence's length its states stand still and its outputs are zero. One of no steps ends in
+/// zeros, as in ONNX Runtime.
 fn run<'g>(
     kind: &Kind,
     cell: &Cell<'_, 'g>,
@@ -227,6 +228,10 @@ fn run<'g>(
                 (live.select(next[0], 0)?, held.collect::<Result<_>>()?)
             }
         };
+    }
+    if let Some(lengths) = lengths {
+        let empty = lengths.unsqueeze(1)?.eq(0)?;
+        states = states.into_iter().map(|state| empty.select(0, state)).collect::<Result<_>>()?;
     }
     Ok((inputs.graph().stack(0, &outputs)?, states))
 }

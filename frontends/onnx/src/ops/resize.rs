@@ -48,7 +48,8 @@ impl Mapping {
             Self::PytorchHalfPixel | Self::AlignCorners if axis.output == 1 => 0.0,
             Self::HalfPixel | Self::PytorchHalfPixel => (at + 0.5) / scale - 0.5,
             Self::HalfPixelSymmetric => {
-                input / 2.0 * (1.0 - output / (scale * input)) + (at + 0.5) / scale - 0.5
+                let offset = input / 2.0 * (1.0 - output / (scale * input));
+                (f64::from(offset) + f64::from(at + 0.5) / f64::from(scale) - 0.5) as f32
             }
             Self::HalfPixelForNearest => (at + 0.5) / scale,
             Self::AlignCorners => at * (input - 1.0) / (output - 1.0),
