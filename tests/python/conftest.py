@@ -1,0 +1,18 @@
+"""Options and fixtures that the tests share."""
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--target", help="run models only on this target; by default on host, and small ones on interp too"
+    )
+    parser.addoption("--node-tests", default="", help="run only ONNX's node tests whose names match this expression")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("--target")
+        metafunc.parametrize("target", [chosen] if chosen else ["host", "interp"])

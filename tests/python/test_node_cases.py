@@ -1,0 +1,66 @@
+"""ONNX's own node tests, as the `onnx` package generates them. Each passes, or is refused by a node's name."""
+
+import os
+import re
+import tempfile
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+from harness import assert_close, run_model
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+# Of these, 1,948 have only the types that both NumPy and dnnc have, and 39 more have bf16.
+CASES = 2173
+PASSES = 1886
+
+
+def on_plain_tensors(case):
+    graph = case.model.graph
+    return all(node.domain in ("", "ai.onnx") for node in graph.node) and all(
+        value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]
+    )
+
+
+def arrays(values, data):
+    return {
+        value.name: numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else np.asarray(item)
+        for value, item in zip(values, data, strict=True)
+    }
+
+
+def judge(case, target):
+    """Gives "passed", "refused" or "failed", and the details."""
+    for inputs, outputs in case.data_sets:
+        with tempfile.TemporaryDirectory() as folder:
+            inputs = arrays(case.model.graph.input, inputs)
+            outcome = run_model(case.model, inputs, Path(folder), target, "--threads", "1")
+        # A refusal comes from the importer. An error that names one of our own ops is a fault.
+        named = "node '" in outcome.stderr and not re.search(r"'(graph|tensor|loop|scalar)\.", outcome.stderr)
+        if outcome.status != 0:
+            return "refused" if outcome.status == 1 and named else "failed", f"exit {outcome.status}: {outcome.stderr}"
+        try:
+            for name, expected in arrays(case.model.graph.output, outputs).items():
+                assert_close(outcome.outputs[name], expected, case.rtol, case.atol)
+        except AssertionError as difference:
+            return "failed", str(difference)
+    return "passed", ""
+
+
+def test_each_case_passes_or_is_refused(request):
+    target, pattern = request.config.getoption("--target") or "host", request.config.getoption("--node-tests")
+    with warnings.catch_warnings(action="ignore"):
+        cases = [case for case in collect_testcases() if on_plain_tensors(case)]
+    assert len(cases) == CASES
+    cases = [case for case in cases if re.search(pattern, case.name)]
+    assert cases
+    verdicts = {"passed": [], "refused": [], "failed": []}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for case, (verdict, details) in zip(cases, pool.map(lambda case: judge(case, target), cases), strict=True):
+            verdicts[verdict].append(f"{case.name}: {' '.join(details.split())[:400]}")
+    print(*verdicts["refused"], {verdict: len(names) for verdict, names in verdicts.items()}, sep="\n")
+    assert not verdicts["failed"], "\n".join(verdicts["failed"])
+    assert pattern or len(verdicts["passed"]) >= PASSES
