@@ -10,20 +10,21 @@ const IMAGE: [usize; 4] = [1, 3, 32, 32];
 fn main() -> Result {
     let (model, options) = (network()?, Options::default());
 
-    for (level, summary) in [
-        ("graph", "what the network computes, with batch norm folded into the weights"),
-        ("tensor", "fused kernels, with their layouts and schedules"),
-        ("loop", "loops and vectors, on buffers in one arena"),
-        ("llvm", "what LLVM turns into machine code"),
+    for (level, start, summary) in [
+        ("graph", "graph.conv", "what the network computes, with batch norm folded into the weights"),
+        ("tensor", "tensor.kernel", "fused kernels, with their layouts and schedules"),
+        ("loop", "loop.for", "loops and vectors, on buffers in one arena"),
+        ("llvm", "call <", "what LLVM turns into machine code"),
     ] {
         println!("== {level}: {summary}");
-        excerpt(&model.clone().emit(level, &[], &options)?.text(Form::Outline));
+        excerpt(&model.clone().emit(level, &[], &options)?.text(Form::Outline), start);
     }
 
     let report = model.clone().inspect(&[], &options)?;
     println!("== {} kernels, in an arena of {} bytes", report.kernels.len(), report.arena_bytes);
     for kernel in &report.kernels {
-        println!("{:16} {:12} for {}", kernel.name, kernel.algorithm, kernel.nodes.join(", "));
+        println!("{} ({}): {}", kernel.name, kernel.nodes.join(", "), kernel.algorithm);
+        kernel.schedules.iter().for_each(|schedule| println!("    {schedule}"));
     }
 
     let image = Tensor::from_fn(DType::F32, &IMAGE, |position| (position as f32 * 0.01).sin().into())?;
@@ -63,11 +64,12 @@ fn layer<'b>(builder: &'b GraphBuilder, name: &str, x: Expr<'b>, seed: u32) -> R
     Ok(features.batch_norm([gain?, shift?], [mean?, deviation?.exp()?], 1e-5)?)
 }
 
-/// Prints the first lines of a listing that are not mere data.
-fn excerpt(text: &str) {
-    const LINES: usize = 12;
+/// Prints a few lines of a listing, from the first that holds `start`, leaving out mere data.
+fn excerpt(text: &str, start: &str) {
+    const LINES: usize = 10;
     const WIDTH: usize = 118;
-    for line in text.lines().filter(|line| !line.contains(".constant") && !line.is_empty()).take(LINES) {
+    let lines = text.lines().skip_while(|line| !line.contains(start));
+    for line in lines.filter(|line| !line.contains(".constant") && !line.is_empty()).take(LINES) {
         let shown: String = line.chars().take(WIDTH).collect();
         println!("{shown}{}", if shown.len() < line.len() { "…" } else { "" });
     }
