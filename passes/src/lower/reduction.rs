@@ -98,11 +98,21 @@ impl Lower for Softmax {
         let greatest = reduce(b, Combiner::Max, &axes, &[x], |_, x| x[0]);
         let shifted = b.map(&[x, greatest], |b, x| b.apply(Function::Sub, x));
         let powers = b.map(&[shifted], |b, x| b.apply(Function::Exp, x));
-        let total = reduce(b, Combiner::Add, &axes, &[powers], |_, x| x[0]);
         let normalized = if self.log {
-            let logarithm = b.map(&[total], |b, x| b.apply(Function::Log, x));
+            // Each maximum adds 1 to the sum, beside which small terms would round away, so they are counted apart.
+            let ones = reduce(b, Combiner::Add, &axes, &[powers], |b, x| b.apply(Function::Floor, x));
+            let rest = reduce(b, Combiner::Add, &axes, &[powers], |b, x| {
+                let whole = b.apply(Function::Floor, x);
+                b.apply(Function::Sub, &[x[0], whole])
+            });
+            let logarithm = b.map(&[ones, rest], |b, x| {
+                let others = b.with_number(Function::Sub, x[0], 1.0);
+                let excess = b.apply(Function::Add, &[others, x[1]]);
+                b.apply(Function::Log1p, &[excess])
+            });
             b.map(&[shifted, logarithm], |b, x| b.apply(Function::Sub, x))
         } else {
+            let total = reduce(b, Combiner::Add, &axes, &[powers], |_, x| x[0]);
             let scale = b.map(&[total], |b, x| b.reciprocal(x[0]));
             b.map(&[powers, scale], |b, x| b.apply(Function::Mul, x))
         };
