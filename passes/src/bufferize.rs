@@ -7,6 +7,8 @@ use dnnc_dialects::{graph, loops};
 use dnnc_ir::{BufferType, Builder, Module, OpId, Pass, Registry, Result, Use, Value, define_pass, func};
 
 use crate::emit::emit_kernel;
+use crate::fold::folded;
+use crate::placement::{Home, Placement};
 use crate::stage::{Stages, flatten};
 
 define_pass! {
@@ -18,12 +20,18 @@ impl Pass for Bufferize {
     fn run(&self, module: &mut Module, _: &Registry) -> Result {
         let body = func::entry(module)?.0.body();
         let names = func::functions(module).map(|(_, function)| function.sym_name.clone()).collect();
-        let mut bufferizer = Bufferizer { buffers: HashMap::new(), functions: HashMap::new(), names };
+        let Placement { homes, conflicts } = Placement::of(module, body);
+        let mut bufferizer = Bufferizer { homes, buffers: HashMap::new(), functions: HashMap::new(), names };
         let mut lowered = Vec::new();
         for op in module.op_ids(body) {
             if bufferizer.lower(module, op)? {
                 lowered.push(op);
             }
+        }
+        if let Some(Use { op, operand }) = conflicts.first() {
+            return Err(module.op(*op).error(format!(
+                "needs a copy of operand {operand}, which is stored elsewhere; run 'fuse' first"
+            )));
         }
         lowered.into_iter().rev().for_each(|op| module.erase(op));
         // A module's only function is its model, whatever its name. It is about to have company.
@@ -37,6 +45,7 @@ impl Pass for Bufferize {
 }
 
 struct Bufferizer {
+    homes: HashMap<Value, Home>,
     /// The buffer of each tensor.
     buffers: HashMap<Value, Value>,
     /// For each distinct kernel, its function and the temporaries that it needs.
@@ -64,6 +73,9 @@ impl Bufferizer {
             Builder::before(module, id).op(loops::Constant { value: value.clone() }, &[])?
         } else if operator.is::<tensor::View>() {
             self.buffer(&mut Builder::before(module, id), operands[0])?
+        } else if operator.is::<tensor::Join>() {
+            let whole = op.result();
+            self.storage(&mut Builder::before(module, id), whole)
         } else if let Some(tensor::Kernel { info }) = operator.get() {
             self.launch(module, id, info)?
         } else {
@@ -82,8 +94,19 @@ impl Bufferizer {
         Ok(buffer)
     }
 
+    /// The memory that the result of a kernel or a join goes in: its own, or a part of another's.
+    fn storage(&mut self, b: &mut Builder<'_>, tensor: Value) -> Value {
+        let ty = Layout::buffer(&b.tensor_type(tensor));
+        let Some(&Home { whole, offset }) = self.homes.get(&tensor) else {
+            return *self.buffers.entry(tensor).or_insert_with(|| alloc(b, ty));
+        };
+        let whole = self.storage(b, whole);
+        let view = b.declared(loops::View { offset }, &[whole], &[ty.into()], &[]);
+        b.module.op(view).result()
+    }
+
     fn launch(&mut self, module: &mut Module, kernel: OpId, info: &KernelInfo) -> Result<Value> {
-        let (stages, _) = flatten(module.op(kernel), |_| false)?;
+        let (stages, _) = flatten(module.op(kernel), |operand| folded(module, operand).is_some())?;
         if !self.functions.contains_key(&stages) {
             let name = (self.functions.len()..)
                 .map(|number| format!("kernel{number}"))
@@ -100,7 +123,7 @@ impl Bufferizer {
         let b = &mut Builder::before(module, kernel);
         let mut arguments: Vec<Value> =
             operands.into_iter().map(|operand| self.buffer(b, operand)).collect::<Result<_>>()?;
-        let output = alloc(b, Layout::buffer(&b.tensor_type(result)));
+        let output = self.storage(b, result);
         arguments.push(output);
         arguments.extend(temporaries.into_iter().map(|ty| alloc(b, ty)));
         b.inferred(loops::Launch { callee, info: info.clone() }, &arguments)?;

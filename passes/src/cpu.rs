@@ -4,6 +4,7 @@
 //! loops around the tile by counting cache misses ([`order`], [`traffic`]). For a kernel of several nests
 //! it also tries running them together, a piece at a time ([`sharing`]).
 
+mod given;
 mod order;
 mod pack;
 mod sharing;
@@ -62,15 +63,18 @@ impl Target for CpuTarget {
     fn plan(&self, kernel: &Stages) -> Option<Plan> {
         let mut apart = Estimate { schedules: Vec::new(), cycles: 0.0 };
         for stage in &kernel.stages {
-            apart.cycles += PHASE_CYCLES;
             match stage {
                 Stage::Nest(nest) => {
-                    let (schedule, cycles) = order::schedule(self, &Space::new(kernel, nest, &[]));
-                    apart.schedules.push(nest.schedule.clone().unwrap_or(schedule));
+                    let (schedule, cycles) = match &nest.schedule {
+                        Some(schedule) => (schedule.clone(), given::cycles(self, kernel, nest, schedule)),
+                        None => order::schedule(self, &Space::new(kernel, nest, &[])),
+                    };
+                    apart.schedules.push(schedule);
                     apart.cycles += cycles;
                 }
                 Stage::Sequential(_, buffers) => {
-                    apart.cycles += SEQUENTIAL_CYCLES * kernel.buffers[buffers[0]].stored_len() as f64
+                    apart.cycles +=
+                        PHASE_CYCLES + SEQUENTIAL_CYCLES * kernel.buffers[buffers[0]].stored_len() as f64;
                 }
             }
         }

@@ -8,6 +8,7 @@ mod code;
 mod nest;
 mod partition;
 mod point;
+mod prefetch;
 mod sequential;
 mod storage;
 mod tile;

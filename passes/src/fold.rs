@@ -53,7 +53,7 @@ pub(crate) fn constant_values(module: &Module, registry: &Registry, region: Regi
 }
 
 /// The stored array of a folded value: a constant, or a view that gives a constant its encoding.
-fn folded(module: &Module, value: Value) -> Option<&Tensor> {
+pub(crate) fn folded(module: &Module, value: Value) -> Option<&Tensor> {
     let encoded = |op: &OpRef<'_>| op.is::<View>() && module.tensor_type(value).encoding().is_some();
     let data = constant_value(
         module,

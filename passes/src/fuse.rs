@@ -12,19 +12,18 @@ mod layouts;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use dnnc_dialects::tensor::{self, KernelInfo, Pack, View};
-use dnnc_ir::{
-    Builder, Module, OpRef, Pass, RegionId, Registry, Result, Type, Use, Value, Verdict, define_pass,
-};
+use dnnc_dialects::tensor::{self, KernelInfo, Pack};
+use dnnc_ir::{Builder, Module, OpRef, Pass, RegionId, Registry, Result, Type, Value, Verdict, define_pass};
 
 use self::candidate::Candidate;
 use self::estimate::Estimator;
 use crate::eqsat::{Chosen, Graph, Rule, RuleFilter};
 use crate::fold::function_bodies;
+use crate::placement::Placement;
 use crate::{Target, TargetOptions, Targets};
 
 /// The rules that make candidates on row-major tensors.
-pub(crate) static KERNEL_RULES: [Rule<Fuser>; 7] = [
+static KERNEL_RULES: [Rule<Fuser>; 8] = [
     Rule::new("outline", "Any op can be a kernel by itself.", growth::outline).required(),
     Rule::new("reshape-as-view", "A reshape of a row-major tensor copies nothing.", layouts::reshape_as_view)
         .required(),
@@ -45,15 +44,32 @@ pub(crate) static KERNEL_RULES: [Rule<Fuser>; 7] = [
         growth::fuse_views,
     ),
     Rule::new(
+        "gemm",
+        "A convolution may copy its windows into rows, and be one matrix product.",
+        |_, graph, site| growth::algorithms("gemm", graph, site),
+    ),
+    Rule::new(
         "winograd",
         "A convolution with a constant weight may use Winograd's algorithm.",
-        growth::algorithms,
+        |_, graph, site| growth::algorithms("winograd", graph, site),
     )
     .rounding(),
 ];
 
+/// The rule that joins those candidates.
+static CHAIN_RULES: [Rule<Fuser>; 1] = [Rule::new(
+    "fuse-chain",
+    "A memory-bound layer runs piece by piece with its neighbours, as attention's softmax does with its products.",
+    growth::fuse_chain,
+)];
+
 /// The rules that offer those candidates in other layouts.
-pub(crate) static LAYOUT_RULES: [Rule<Fuser>; 2] = [
+static LAYOUT_RULES: [Rule<Fuser>; 3] = [
+    Rule::new(
+        "concat-in-place",
+        "Producers write straight into a concatenation, where its layout keeps each part whole.",
+        layouts::concat_in_place,
+    ),
     Rule::new(
         "choose-layouts",
         "Kernels may take and give channels-last and blocked layouts.",
@@ -65,6 +81,8 @@ pub(crate) static LAYOUT_RULES: [Rule<Fuser>; 2] = [
         layouts::transpose_as_layout,
     ),
 ];
+
+pub(crate) static STAGES: [&[Rule<Fuser>]; 3] = [&KERNEL_RULES, &CHAIN_RULES, &LAYOUT_RULES];
 
 define_pass! {
     /// Groups graph ops into kernels, choosing fusion, algorithms and layouts together by the target's costs.
@@ -106,13 +124,14 @@ impl Pass for Fuser {
         let source = module.clone();
         for body in function_bodies(&source) {
             let mut graph = Graph::new(&source, registry, body);
-            graph.sweep(&self.filter.select(&KERNEL_RULES), self);
-            graph.sweep(&self.filter.select(&LAYOUT_RULES), self);
+            for stage in STAGES {
+                graph.sweep(&self.filter.select(stage), self);
+            }
             let mut estimator = Estimator::new(&graph, &*self.target);
             let selection = graph.select(|site| estimator.cycles(site))?;
             let mut names = Names::of(module, body);
             selection.rebuild(module, |b, chosen| emit(b, &graph, &chosen, &mut names))?;
-            copy_shared_outputs(module, body, &mut names)?;
+            resolve_placement(module, body, &mut names);
         }
         Ok(())
     }
@@ -149,6 +168,11 @@ fn emit(b: &mut Builder<'_>, graph: &Graph<'_>, chosen: &Chosen<'_>, names: &mut
     } else if site.operator.is::<Pack>() && !graph.is_constant(site.class) {
         let info =
             copy_info(names.fresh("pack"), "its consumers gain more from another layout than the copy costs");
+        let copied = graph.origin(site.children[0]).or(graph.origin(site.class));
+        b.location = copied
+            .and_then(|value| graph.source.producer(value))
+            .map(|op| op.location().clone())
+            .unwrap_or_default();
         let kernel = copy_kernel(b, operands[0], graph.ty(site.class).clone().into(), info);
         Ok(b.module.op(kernel).result())
     } else {
@@ -167,26 +191,13 @@ fn copy_kernel(b: &mut Builder<'_>, operand: Value, result: Type, info: KernelIn
     b.declared(tensor::Kernel { info }, &[operand], &[result], &[region.expect("a yield takes any values")])
 }
 
-/// Each output is memory that the caller owns, so a kernel must write it, and for that output alone.
-fn copy_shared_outputs(module: &mut Module, body: RegionId, names: &mut Names) -> Result {
-    let Some(terminator) = module.last_op(body).map(OpRef::id) else { return Ok(()) };
-    let mut claimed = HashSet::new();
-    for (operand, output) in module.yielded(body).to_vec().into_iter().enumerate() {
-        let viewed = |&value: &Value| {
-            module.producer(value).filter(|op| op.is::<View>()).map(|view| view.operands()[0])
-        };
-        let storage = std::iter::successors(Some(output), viewed).last().unwrap_or(output);
-        let owned = match module.producer(storage) {
-            Some(op) if op.is::<tensor::Kernel>() => claimed.insert(storage),
-            Some(op) => op.operator().dialect() == "loop",
-            None => false,
-        };
-        if !owned && module.ty(output).tensor().is_ok() {
-            let info = copy_info(names.fresh("copy"), "an output needs memory of its own");
-            let ty = module.ty(output).clone();
-            let kernel = copy_kernel(&mut Builder::before(module, terminator), output, ty, info);
-            module.set_operand(Use { op: terminator, operand }, module.op(kernel).result());
-        }
+/// Copies each tensor that is needed somewhere else than where it is.
+fn resolve_placement(module: &mut Module, body: RegionId, names: &mut Names) {
+    for usage in Placement::of(module, body).conflicts {
+        let tensor = module.op(usage.op).operands()[usage.operand];
+        let info = copy_info(names.fresh("copy"), "the tensor is needed in a second place");
+        let ty = module.ty(tensor).clone();
+        let kernel = copy_kernel(&mut Builder::before(module, usage.op), tensor, ty, info);
+        module.set_operand(usage, module.op(kernel).result());
     }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod body;
 mod elementwise;
+mod gemm;
 mod indexing;
 mod linear;
 mod movement;
@@ -29,6 +30,11 @@ pub trait Lower {
         None
     }
 
+    /// Whether the op computes so little for each element that moving them takes most of its time.
+    fn is_memory_bound(&self, _operands: &[&TensorType]) -> bool {
+        false
+    }
+
     /// Emits structured ops that compute the result.
     fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value>;
 
@@ -45,7 +51,7 @@ pub enum Role {
     Elementwise,
     /// It only maps indices, so a consumer can read through it at no cost.
     View,
-    /// It decides a kernel's loops. A kernel has at most one.
+    /// It decides a kernel's loops. A kernel has one, or a chain of a few.
     Anchor,
     /// It is a kernel by itself.
     Alone,

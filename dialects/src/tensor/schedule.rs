@@ -1,13 +1,14 @@
 //! Schedules: the loops that run a structured op, as data that prints and parses.
 //!
 //! ```text
-//! parallel d1/16, parallel d2*d3/48, for d2*d3/6, for d4, unroll d2*d3, vector d1/8
+//! parallel d2*d3/48, parallel d1/16 prefetch 1, for d2*d3/6, for d4, unroll d2*d3, vector d1/8
 //! ```
 //!
 //! The loops are listed outermost first. Each walks, in steps, over what the loops before it have left
 //! of its axis: `parallel d1/16` cuts `d1` into pieces of 16, and `vector d1/8` covers such a piece with
 //! two vectors. `d2*d3` is one axis fused from two iterators. A step that does not divide leaves a
-//! shorter last piece, which gets code of its own.
+//! shorter last piece, which gets code of its own. `prefetch 1` fetches the next piece's weights while
+//! this one is computed.
 
 use std::fmt;
 use std::str::FromStr;
@@ -49,6 +50,15 @@ pub struct Loop {
     pub axis: Axis,
     /// How much of the axis one iteration covers.
     pub step: usize,
+    /// If not 0, each iteration prefetches, bit by bit, the weights that this many iterations later will read.
+    pub prefetch: usize,
+}
+
+impl Loop {
+    /// A loop that does not prefetch.
+    pub fn new(kind: LoopKind, axis: Axis, step: usize) -> Self {
+        Self { kind, axis, step, prefetch: 0 }
+    }
 }
 
 /// The loops that run a structured op, outermost first.
@@ -145,7 +155,10 @@ impl fmt::Display for Loop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let iterators: Vec<String> = self.axis.iter().map(|iterator| format!("d{iterator}")).collect();
         write!(f, "{} {}", self.kind.name(), iterators.join("*"))?;
-        if self.step == 1 { Ok(()) } else { write!(f, "/{}", self.step) }
+        if self.step != 1 {
+            write!(f, "/{}", self.step)?;
+        }
+        if self.prefetch == 0 { Ok(()) } else { write!(f, " prefetch {}", self.prefetch) }
     }
 }
 
@@ -155,12 +168,14 @@ impl FromStr for Loop {
     fn from_str(text: &str) -> Verdict<Self> {
         let parse = || {
             let (kind, rest) = text.trim().split_once(char::is_whitespace)?;
+            let (rest, prefetch) = rest.split_once("prefetch").unwrap_or((rest, "0"));
             let (axis, step) = rest.split_once('/').unwrap_or((rest, "1"));
             let iterator = |name: &str| name.trim().strip_prefix('d')?.parse().ok();
             Some(Self {
                 kind: *LoopKind::ALL.iter().find(|known| known.name() == kind)?,
                 axis: axis.split('*').map(iterator).collect::<Option<_>>()?,
                 step: step.trim().parse().ok().filter(|step| (1..=1 << 40).contains(step))?,
+                prefetch: prefetch.trim().parse::<u16>().ok()?.into(),
             })
         };
         parse().ok_or_else(|| format!("expected a loop such as 'for d2*d3/6', but found '{}'", text.trim()))

@@ -2,9 +2,11 @@
 
 use dnnc_dialects::tensor::{Loop, LoopKind, Schedule};
 
-use super::space::{Space, Stream};
+use super::space::Space;
 use super::tile::{self, Tile};
-use super::{CpuTarget, traffic};
+use super::traffic::{self, Residence};
+use super::{CpuTarget, PHASE_CYCLES};
+use crate::stage::Buffer;
 
 /// How many of the tiles that issue fastest are tried with every loop order.
 const TILES_TRIED: usize = 2;
@@ -15,32 +17,32 @@ const MIN_TASK_CYCLES: f64 = 5000.0;
 /// A reduction loop this short is unrolled.
 const MAX_UNROLLED: usize = 4;
 
+/// Weights that are read once are prefetched this far ahead.
+const STREAM_AHEAD_BYTES: f64 = 2048.0;
+/// Smaller weights than this are not worth the instructions that prefetch them.
+const MIN_PREFETCHED_BYTES: usize = 32 << 10;
+
 /// A loop, as an axis and a step.
-type Step = (usize, usize);
+pub(super) type Step = (usize, usize);
 
 /// The loops of a nest, all of them serial, and one thread's time in them.
 pub(super) struct Order {
     tile: Option<Tile>,
     outer: Vec<Step>,
+    /// The loop that prefetches, and how many iterations ahead.
+    pub prefetch: Option<(Step, usize)>,
     pub cycles: f64,
-}
-
-/// Issuing and waiting for memory overlap, but never fully.
-fn overlapped(issue: f64, memory: f64) -> f64 {
-    issue.max(memory) + 0.3 * issue.min(memory)
 }
 
 /// The schedule of a nest that runs by itself, and its time.
 pub(super) fn schedule(cpu: &CpuTarget, space: &Space<'_>) -> (Schedule, f64) {
     let extents: Vec<usize> = space.axes.iter().map(|axis| axis.extent).collect();
-    let order = best(cpu, space, &extents, cpu.threads, &|_| false);
+    let order = best(cpu, space, &extents, cpu.threads, &Residence::usual);
     let wanted =
         ((order.cycles * cpu.threads as f64 / MIN_TASK_CYCLES) as usize).min(cpu.threads * TASKS_PER_THREAD);
     let (parallel, outer) = split_tasks(&extents, &order.outer, if cpu.threads > 1 { wanted } else { 1 });
-    let mut loops: Vec<Loop> =
-        parallel.into_iter().map(|step| to_loop(space, LoopKind::Parallel, step)).collect();
-    loops.extend(Order { outer, ..order }.loops(space, &extents));
-    (Schedule { loops }, order.cycles)
+    let tasks = parallel.into_iter().map(|step| to_loop(space, LoopKind::Parallel, step)).collect();
+    (Order { outer, ..order }.schedule(space, &extents, tasks), PHASE_CYCLES + order.cycles)
 }
 
 /// The best loops over these extents of the axes, when `threads` divide the outermost among them.
@@ -49,10 +51,14 @@ pub(super) fn best(
     space: &Space<'_>,
     extents: &[usize],
     threads: usize,
-    resident: &dyn Fn(&Stream<'_>) -> bool,
+    residence: &dyn Fn(&Buffer) -> Residence,
 ) -> Order {
-    let plain =
-        || Order { tile: None, outer: space.positions(false).map(|axis| (axis, 1)).collect(), cycles: 1.0 };
+    let plain = || Order {
+        tile: None,
+        outer: space.positions(false).map(|axis| (axis, 1)).collect(),
+        prefetch: None,
+        cycles: 1.0,
+    };
     if extents.contains(&0) {
         return plain();
     }
@@ -61,9 +67,11 @@ pub(super) fn best(
         for outer in outer_orders(space, extents, tile) {
             let (own, share) = one_thread(extents, &outer, threads);
             let loops = [&outer[..], &reduction_loops(space, extents, Some(tile))].concat();
-            let cycles = overlapped(issue * share, traffic::cycles(cpu, space, &own, &loops, resident));
+            let prefetch = prefetching(cpu, space, extents, &loops, residence);
+            let cycles = traffic::misses(cpu, space, &own, &loops, residence)
+                .overlapped(issue * share, prefetch.is_some());
             if best.as_ref().is_none_or(|best| cycles < 0.999 * best.cycles) {
-                best = Some(Order { tile: Some(tile), outer, cycles });
+                best = Some(Order { tile: Some(tile), outer, prefetch, cycles });
             }
         }
     }
@@ -108,8 +116,41 @@ fn reduction_loops(space: &Space<'_>, extents: &[usize], tile: Option<Tile>) -> 
     blocks.chain(scalar().map(|axis| (axis, 1))).chain(lanes).collect()
 }
 
+/// The loop that should prefetch the weights, and how many iterations ahead: the one whose iterations
+/// each reuse a panel of them, or else, where nothing is reused, the innermost.
+fn prefetching(
+    cpu: &CpuTarget,
+    space: &Space<'_>,
+    extents: &[usize],
+    loops: &[Step],
+    residence: &dyn Fn(&Buffer) -> Residence,
+) -> Option<(Step, usize)> {
+    let weights = space.streams.iter().find(|stream| stream.packed && stream.in_term)?;
+    let (element, walks) = (weights.buffer.dtype.size(), |axis: usize| weights.axes & 1 << axis != 0);
+    if residence(weights.buffer) == Residence::L2
+        || weights.buffer.stored_len() * element < MIN_PREFETCHED_BYTES
+    {
+        return None;
+    }
+    let mut pieces = extents.to_vec();
+    let (mut innermost, mut reused) = (None, None);
+    for &(axis, step) in loops {
+        let trips = pieces[axis].div_ceil(step);
+        pieces[axis] = pieces[axis].min(step);
+        if trips > 1 && !walks(axis) {
+            reused = Some(innermost);
+        } else if trips > 1 && (trips > MAX_UNROLLED || !space.axes[axis].reduced) {
+            let panel: usize =
+                (0..pieces.len()).filter(|&axis| walks(axis)).map(|axis| pieces[axis]).product();
+            innermost = Some(((axis, step), (panel * element) as f64));
+        }
+    }
+    let (step, panel) = reused.unwrap_or(innermost)?;
+    (2.0 * panel <= cpu.l2_capacity()).then_some((step, (STREAM_AHEAD_BYTES / panel).ceil() as usize))
+}
+
 /// The extents that the busiest thread walks, and its share of the work.
-fn one_thread(extents: &[usize], outer: &[Step], threads: usize) -> (Vec<f64>, f64) {
+pub(super) fn one_thread(extents: &[usize], outer: &[Step], threads: usize) -> (Vec<f64>, f64) {
     let mut own: Vec<f64> = extents.iter().map(|&extent| extent as f64).collect();
     let mut pieces = extents.to_vec();
     let (mut left, mut tasks) = (threads as f64, 1.0);
@@ -145,15 +186,26 @@ fn split_tasks(extents: &[usize], outer: &[Step], wanted: usize) -> (Vec<Step>, 
 }
 
 pub(super) fn to_loop(space: &Space<'_>, kind: LoopKind, (axis, step): Step) -> Loop {
-    Loop { kind, axis: space.axes[axis].iterators.clone(), step }
+    Loop::new(kind, space.axes[axis].iterators.clone(), step)
 }
 
 impl Order {
-    /// The loops, down to the lanes.
-    pub fn loops(&self, space: &Space<'_>, extents: &[usize]) -> Vec<Loop> {
+    /// The whole schedule: `loops`, which make the tasks, and then these down to the lanes.
+    pub fn schedule(&self, space: &Space<'_>, extents: &[usize], mut loops: Vec<Loop>) -> Schedule {
         let reduction = reduction_loops(space, extents, self.tile);
-        let mut loops: Vec<Loop> =
-            self.outer.iter().chain(&reduction).map(|&step| to_loop(space, LoopKind::Serial, step)).collect();
+        // An axis that the tasks walk a position at a time needs no further loop.
+        let is_open = |&&(axis, _): &&Step| {
+            extents[axis] > 1
+                || !loops.iter().any(|level| level.axis == space.axes[axis].iterators && level.step == 1)
+        };
+        let serial: Vec<Step> = self.outer.iter().chain(&reduction).filter(is_open).copied().collect();
+        loops.extend(serial.into_iter().map(|step| to_loop(space, LoopKind::Serial, step)));
+        if let Some(((axis, step), distance)) = self.prefetch
+            && let Some(level) =
+                loops.iter_mut().rfind(|level| level.axis == space.axes[axis].iterators && level.step == step)
+        {
+            level.prefetch = distance;
+        }
         if let Some(&(axis, 1)) =
             reduction.last().filter(|(axis, _)| extents[*axis] <= MAX_UNROLLED && !space.axes[*axis].guarded)
         {
@@ -164,6 +216,6 @@ impl Order {
             loops.extend(tile.rows.map(|(axis, _)| to_loop(space, LoopKind::Unroll, (axis, 1))));
             loops.push(to_loop(space, LoopKind::Vector, (tile.axis, tile.lanes)));
         }
-        loops
+        Schedule { loops }
     }
 }

@@ -1,11 +1,12 @@
 //! Runs the nests of a kernel together, a piece at a time, so that what passes between them stays in cache.
 
-use dnnc_dialects::tensor::{Axis, LoopKind, Schedule};
+use dnnc_dialects::tensor::{Axis, LoopKind};
 
 use super::order::{self, Order, to_loop};
-use super::space::{Space, Stream};
+use super::space::Space;
+use super::traffic::{Residence, Traffic};
 use super::{CpuTarget, Estimate, PHASE_CYCLES};
-use crate::stage::{BufferKind, Nest, Stages};
+use crate::stage::{Buffer, BufferKind, Nest, Stages};
 
 /// The cycles that handing out a task takes.
 const TASK_CYCLES: f64 = 100.0;
@@ -69,14 +70,9 @@ impl Sharing<'_> {
         self.spaces[0].axes[..self.cut].iter().map(|axis| axis.extent).product()
     }
 
-    fn bytes(&self, kind: BufferKind) -> f64 {
-        let buffers = self.kernel.buffers.iter().filter(|buffer| buffer.kind == kind);
-        buffers.map(|buffer| (buffer.stored_len() * buffer.dtype.size()) as f64).sum()
-    }
-
     /// The size of the temporaries for one position along the cut.
     fn scratch_per_position(&self) -> f64 {
-        self.bytes(BufferKind::Temporary) / (self.extent() * self.repeats()) as f64
+        bytes(self.kernel, BufferKind::Temporary) / (self.extent() * self.repeats()) as f64
     }
 
     /// The piece lengths worth trying: around those that fill a cache, and those that give each thread one piece.
@@ -112,17 +108,18 @@ impl Sharing<'_> {
     }
 
     fn estimate(&self, step: usize) -> Estimate {
-        let (scratch, weights) =
-            (step as f64 * self.scratch_per_position(), self.bytes(BufferKind::Constant));
         let pieces = self.extent().div_ceil(step) * self.repeats();
-        let resident = |stream: &Stream<'_>| match stream.buffer.kind {
-            BufferKind::Temporary => scratch <= self.cpu.l2_capacity(),
-            BufferKind::Constant => scratch + weights <= self.cpu.l2_capacity() && pieces > self.cpu.threads,
-            BufferKind::Operand | BufferKind::Result => false,
+        let tasks = Tasks {
+            cpu: self.cpu,
+            kernel: self.kernel,
+            count: pieces,
+            scratch: step as f64 * self.scratch_per_position(),
         };
-        let order = |space| order::best(self.cpu, space, &self.extents(space, step), 1, &resident);
+        let order = |space| {
+            order::best(self.cpu, space, &self.extents(space, step), 1, &|buffer| tasks.residence(buffer))
+        };
         let orders: Vec<Order> = self.spaces.iter().map(order).collect();
-        let task = TASK_CYCLES + orders.iter().map(|order| order.cycles).sum::<f64>();
+        let task = orders.iter().map(|order| order.cycles).sum::<f64>();
         // A short last piece has less to compute, but reads all of the weights.
         let whole = (self.extent() as f64 / step as f64 + self.extent().div_ceil(step) as f64) / 2.0
             * self.repeats() as f64;
@@ -133,16 +130,56 @@ impl Sharing<'_> {
             let shared = (0..=self.cut).map(|axis| {
                 to_loop(space, LoopKind::Shared, (axis, if axis == self.cut { step } else { 1 }))
             });
-            let is_spent = |level: &dnnc_dialects::tensor::Loop| {
-                space.axes[..self.cut].iter().any(|axis| axis.iterators == level.axis)
-            };
-            let inner =
-                order.loops(space, &self.extents(space, step)).into_iter().filter(|level| !is_spent(level));
-            Schedule { loops: shared.chain(inner).collect() }
+            order.schedule(space, &self.extents(space, step), shared.collect())
         };
+        let prefetched = orders.iter().any(|order| order.prefetch.is_some());
         Estimate {
             schedules: self.spaces.iter().zip(&orders).map(schedule).collect(),
-            cycles: PHASE_CYCLES + rounds * task,
+            cycles: tasks.cycles(rounds, task, prefetched),
         }
+    }
+}
+
+pub(super) fn bytes(kernel: &Stages, kind: BufferKind) -> f64 {
+    let buffers = kernel.buffers.iter().filter(|buffer| buffer.kind == kind);
+    buffers.map(|buffer| (buffer.stored_len() * buffer.dtype.size()) as f64).sum()
+}
+
+/// The tasks of a shared loop, and what they leave in the caches for one another.
+pub(super) struct Tasks<'k> {
+    pub cpu: &'k CpuTarget,
+    pub kernel: &'k Stages,
+    pub count: usize,
+    /// The size of one task's temporaries.
+    pub scratch: f64,
+}
+
+impl Tasks<'_> {
+    /// Where the weights are for every task but a thread's first.
+    fn weights(&self) -> Residence {
+        match bytes(self.kernel, BufferKind::Constant) {
+            _ if self.count <= self.cpu.threads => Residence::Memory,
+            weights if weights + self.scratch <= self.cpu.l2_capacity() => Residence::L2,
+            weights if weights + self.scratch <= self.cpu.l3_capacity() => Residence::L3,
+            _ => Residence::Memory,
+        }
+    }
+
+    pub fn residence(&self, buffer: &Buffer) -> Residence {
+        match buffer.kind {
+            BufferKind::Temporary if self.scratch <= self.cpu.l2_capacity() => Residence::L2,
+            BufferKind::Constant => self.weights(),
+            _ => Residence::L3,
+        }
+    }
+
+    /// The time of the whole loop, where each thread runs `rounds` tasks that take `task` cycles.
+    pub fn cycles(&self, rounds: f64, task: f64, prefetched: bool) -> f64 {
+        let cold =
+            if self.weights() == Residence::Memory { 0.0 } else { bytes(self.kernel, BufferKind::Constant) };
+        PHASE_CYCLES
+            + Traffic::cold(self.cpu, cold).overlapped(task, prefetched)
+            + (rounds - 1.0) * task
+            + rounds * TASK_CYCLES
     }
 }

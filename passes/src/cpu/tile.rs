@@ -39,14 +39,19 @@ impl Tile {
     }
 }
 
+impl CpuTarget {
+    /// The registers that are left beside one for each vector of one operand, and one to broadcast the other into.
+    pub(super) fn accumulators(&self, vectors: usize) -> usize {
+        self.registers.saturating_sub(vectors + 1 + usize::from(!self.has_fma))
+    }
+}
+
 /// The tiles worth trying, with their issue time for these extents of the axes, fastest first.
 pub(super) fn ranked(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize]) -> Vec<(Tile, f64)> {
     let mut tiles = Vec::new();
     for axis in (0..space.axes.len()).filter(|&axis| extents[axis] > 1) {
         let lanes = (cpu.vector_bytes / space.element_bytes()).max(1);
-        let scattered: Vec<bool> =
-            space.streams.iter().map(|stream| is_scattered(space, stream, axis, lanes)).collect();
-        let model = Model { cpu, space, extents, scattered };
+        let model = Model::new(cpu, space, extents, axis, lanes);
         tiles.extend(
             shapes(cpu, space, extents, axis, lanes).into_iter().map(|tile| (tile, model.cycles(tile))),
         );
@@ -64,10 +69,11 @@ fn shapes(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize], axis: usize, la
         return vec![tile(if size < 8.0 && space.nest.writes.len() == 1 { widest.min(2) } else { 1 }, None)];
     }
     let mut shapes = Vec::new();
+    // With no rows, it takes more vectors to hide the latency.
+    let single_row = 1..=extents[axis].div_ceil(lanes).min(2 * MAX_VECTORS);
+    shapes.extend(single_row.map(|vectors| tile(vectors, None)));
     for vectors in 1..=widest {
-        shapes.push(tile(vectors, None));
-        // One register for each vector of one operand, and one to broadcast the other into.
-        let most = cpu.registers.saturating_sub(vectors + 1 + usize::from(!cpu.has_fma)) / vectors;
+        let most = cpu.accumulators(vectors) / vectors;
         for rows in space.positions(false).filter(|&other| other != axis) {
             shapes.extend((2..=most.min(extents[rows])).map(|count| tile(vectors, Some((rows, count)))));
         }
@@ -100,7 +106,7 @@ fn is_scattered(space: &Space<'_>, stream: &Stream<'_>, axis: usize, lanes: usiz
     !matches!(stream.address.substitute(&value).simplify(&ranges).stride(lane), Some(0 | 1))
 }
 
-struct Model<'a> {
+pub(super) struct Model<'a> {
     cpu: &'a CpuTarget,
     space: &'a Space<'a>,
     extents: &'a [usize],
@@ -108,9 +114,21 @@ struct Model<'a> {
     scattered: Vec<bool>,
 }
 
-impl Model<'_> {
+impl<'a> Model<'a> {
+    /// The model of tiles whose `lanes` run along `axis`.
+    pub fn new(
+        cpu: &'a CpuTarget,
+        space: &'a Space<'a>,
+        extents: &'a [usize],
+        axis: usize,
+        lanes: usize,
+    ) -> Self {
+        let scattered = space.streams.iter().map(|stream| is_scattered(space, stream, axis, lanes)).collect();
+        Self { cpu, space, extents, scattered }
+    }
+
     /// Whole tiles and short ones are priced apart, since a short one may have too few accumulators to hide latency.
-    fn cycles(&self, tile: Tile) -> f64 {
+    pub fn cycles(&self, tile: Tile) -> f64 {
         let pieces = |extent: usize, step: usize| {
             [(step, extent / step), (extent % step, 1)].into_iter().filter(|&(len, count)| len * count > 0)
         };

@@ -7,7 +7,7 @@ use dnnc_ir::{AffineExpr, Atom};
 
 use super::space::{Space, Stream};
 use super::{CpuTarget, LINE_BYTES};
-use crate::stage::BufferKind;
+use crate::stage::{Buffer, BufferKind};
 
 /// A level of the cache.
 struct Cache {
@@ -25,16 +25,54 @@ impl CpuTarget {
         0.7 * self.l2_bytes as f64
     }
 
+    /// The same for the last level, which other cores use too.
+    pub(super) fn l3_capacity(&self) -> f64 {
+        0.4 * self.l3_bytes as f64
+    }
+
     fn caches(&self) -> [Cache; 3] {
         [
             Cache { capacity: 0.8 * self.l1_bytes as f64, bandwidth: 40.0, startup: 32.0 },
             Cache { capacity: self.l2_capacity(), bandwidth: 14.0, startup: 128.0 },
-            Cache {
-                capacity: 0.4 * self.l3_bytes as f64 / self.threads as f64,
-                bandwidth: 6.0,
-                startup: 128.0,
-            },
+            Cache { capacity: self.l3_capacity() / self.threads as f64, bandwidth: 6.0, startup: 128.0 },
         ]
+    }
+}
+
+/// The nearest place that holds a buffer when a nest starts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Residence {
+    L2 = 1,
+    L3,
+    Memory,
+}
+
+impl Residence {
+    /// What the kernel before wrote is still in the last level. Weights are not: the other layers' have passed since.
+    pub fn usual(buffer: &Buffer) -> Self {
+        if buffer.kind == BufferKind::Constant { Self::Memory } else { Self::L3 }
+    }
+}
+
+/// The cycles that moving data takes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traffic {
+    /// For packed weights from beyond the second level. They come in bursts unless they are prefetched.
+    weights: f64,
+    /// For everything else, which comes at an even rate.
+    rest: f64,
+}
+
+impl Traffic {
+    /// The traffic of reading weights from memory into the last level.
+    pub fn cold(cpu: &CpuTarget, bytes: f64) -> Self {
+        Self { weights: bytes / cpu.caches()[2].bandwidth, rest: 0.0 }
+    }
+
+    /// The time of this traffic together with `issue` cycles of instructions. They overlap, but never fully.
+    pub fn overlapped(self, issue: f64, prefetched: bool) -> f64 {
+        let stalls = 0.25 * self.rest + if prefetched { 0.15 } else { 0.7 } * self.weights;
+        (issue + stalls).max(self.rest + self.weights + 0.1 * issue)
     }
 }
 
@@ -90,16 +128,14 @@ fn footprint(stream: &Stream<'_>, pieces: &[f64], iterators: &[f64]) -> Footprin
     Footprint { bytes: bytes * (LINE_BYTES as f64 / run.max(1.0)).max(1.0), run: run.max(LINE_BYTES as f64) }
 }
 
-/// The cycles that one thread spends on cache misses in `loops`, each an axis and a step, over `extents`.
-///
-/// The buffers that `resident` accepts are in the second-level cache already.
-pub(super) fn cycles(
+/// One thread's cache misses in `loops`, each an axis and a step, over `extents`.
+pub(super) fn misses(
     cpu: &CpuTarget,
     space: &Space<'_>,
     extents: &[f64],
     loops: &[(usize, usize)],
-    resident: &dyn Fn(&Stream<'_>) -> bool,
-) -> f64 {
+    residence: &dyn Fn(&Buffer) -> Residence,
+) -> Traffic {
     let mut pieces = extents.to_vec();
     let mut iterators = vec![1.0; space.nest.extents.len()];
     let mut measure = |pieces: &[f64]| -> Vec<Footprint> {
@@ -125,21 +161,22 @@ pub(super) fn cycles(
         }
     }
 
-    let mut cycles = 0.0;
+    let mut traffic = Traffic::default();
     for (level, cache) in caches.iter().enumerate() {
         let overflowing = depths.iter().rposition(|(_, touched)| total(touched) > cache.capacity);
         let (runs, touched) = &depths[overflowing.unwrap_or(0)];
         // The order within a run matters too: lines come as the loops that fit ask for them.
         let asked = &depths[overflowing.map_or(0, |depth| depth + 1).min(depths.len() - 1)].1;
         for ((stream, touched), asked) in space.streams.iter().zip(touched).zip(asked) {
-            // What the kernel before wrote is still in the last level. Weights are not: the other layers' have passed since.
-            let cached = level == 2 && overflowing.is_none() && stream.buffer.kind != BufferKind::Constant;
-            if !(cached || (level > 0 && resident(stream))) {
+            let home = residence(stream.buffer);
+            if level < home as usize || (overflowing.is_some() && home != Residence::L2) {
                 let written_back = if stream.is_write { 1.5 } else { 1.0 };
-                cycles +=
+                let cycles =
                     runs * touched.bytes * written_back * (1.0 + cache.startup / asked.run) / cache.bandwidth;
+                *(if stream.packed && level > 0 { &mut traffic.weights } else { &mut traffic.rest }) +=
+                    cycles;
             }
         }
     }
-    cycles
+    traffic
 }

@@ -10,6 +10,7 @@ use dnnc_ir::{AffineExpr, Interval, Value, Verdict};
 
 use super::code::Code;
 use super::partition::Segment;
+use super::prefetch::Progress;
 use super::storage::{Storage, Window};
 use crate::stage::{Buffer, BufferId, Nest};
 
@@ -28,17 +29,24 @@ pub(super) struct Place<'a> {
     pub pieces: Vec<Piece>,
     /// Where the task's piece starts, for each shared loop.
     pub origins: Vec<AffineExpr>,
+    /// Inside a loop that prefetches, how far its iteration has come.
+    pub progress: Option<Progress>,
 }
 
 impl Place<'_> {
     /// The place in one iteration of a loop, which covers `len` of its axis.
     pub fn within(&self, level: &Level, iteration: AffineExpr, len: usize) -> Self {
         let mut inner = self.clone();
-        let origin = iteration * level.step as i64 + &self.pieces[level.axis].origin;
+        let origin = iteration.clone() * level.step as i64 + &self.pieces[level.axis].origin;
         if level.kind == LoopKind::Shared {
             inner.origins.push(origin.clone());
         }
         inner.pieces[level.axis] = Piece { origin, len };
+        if level.prefetch > 0 {
+            inner.progress = Some(Progress::start(level, &inner.pieces));
+        } else if let Some(progress) = &mut inner.progress {
+            progress.enter(iteration, level.trips);
+        }
         inner
     }
 }
@@ -49,6 +57,9 @@ pub(super) struct Level {
     pub axis: usize,
     pub step: usize,
     pub reduces: bool,
+    /// How many iterations it has, in the longest piece.
+    pub trips: usize,
+    pub prefetch: usize,
 }
 
 pub(super) struct NestEmitter<'k> {
@@ -65,11 +76,14 @@ impl<'k> NestEmitter<'k> {
     pub fn new(nest: &'k Nest, buffers: &[Buffer]) -> Verdict<Self> {
         let schedule = nest.schedule.as_ref().ok_or("holds an op with no schedule; run 'schedule' first")?;
         let axes = schedule.axes();
-        let level = |Loop { kind, axis, step }: &Loop| Level {
-            kind: *kind,
-            axis: axes.iter().position(|known| *known == axis).expect("every loop's axis is listed"),
-            step: *step,
-            reduces: axis[0] >= nest.parallel,
+        let mut pieces: Vec<usize> =
+            axes.iter().map(|axis| axis.iter().map(|&at| nest.extents[at]).product()).collect();
+        let level = |&Loop { kind, axis: ref iterators, step, prefetch }: &Loop| {
+            let axis =
+                axes.iter().position(|known| *known == iterators).expect("every loop's axis is listed");
+            let trips = pieces[axis].div_ceil(step);
+            pieces[axis] = pieces[axis].min(step);
+            Level { kind, axis, step, reduces: iterators[0] >= nest.parallel, trips, prefetch }
         };
         // A reduction over no points has been replaced by its identity.
         let needed = |level: &Level| !level.reduces || nest.reduction.is_some();
@@ -111,9 +125,7 @@ impl<'k> NestEmitter<'k> {
 
     /// The number of iterations of each parallel or shared loop.
     pub fn task_counts(&self) -> Vec<usize> {
-        self.task_levels()
-            .map(|(depth, level)| self.longest_piece(level.axis, depth).div_ceil(level.step))
-            .collect()
+        self.task_levels().map(|(_, level)| level.trips).collect()
     }
 
     /// The part of a temporary that each shared loop covers, if the nest uses that temporary.
@@ -149,8 +161,12 @@ impl<'k> NestEmitter<'k> {
             return;
         }
         let whole = |axis| Piece { origin: 0.into(), len: self.longest_piece(axis, 0) };
-        let place =
-            Place { storages, pieces: (0..self.axes.len()).map(whole).collect(), origins: Vec::new() };
+        let place = Place {
+            storages,
+            pieces: (0..self.axes.len()).map(whole).collect(),
+            origins: Vec::new(),
+            progress: None,
+        };
         self.outer_loops(code, 0, &place, task);
     }
 

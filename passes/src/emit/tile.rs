@@ -133,6 +133,7 @@ impl NestEmitter<'_> {
                 self.run_loops(code, depth + 1, place, accumulators, reduction)
             });
         }
+        self.prefetch(code, place);
         let (cells, needed) = (self.cells(place), self.nest.needed_for([reduction.term]));
         let slots = accumulators.len() / cells.len();
         for (cell, accumulators) in cells.iter().zip(accumulators.chunks_mut(slots)) {

@@ -53,7 +53,7 @@ pub(super) fn role<'m>(graph: &Graph<'m>, op: OpRef<'m>) -> Option<Role> {
 }
 
 impl Candidate {
-    /// The member that decides the kernel's loops, if there is one.
+    /// The first member that decides the kernel's loops, if there is one.
     pub fn anchor<'m>(&self, graph: &Graph<'m>) -> Option<OpRef<'m>> {
         let mut members = self.members.iter().map(|&member| graph.source.op(member));
         members.find(|&op| matches!(role(graph, op), Some(Role::Anchor | Role::Alone)))

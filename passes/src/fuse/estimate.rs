@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use dnnc_dialects::tensor::{KernelInfo, Pack, View};
+use dnnc_dialects::tensor::{Join, KernelInfo, Pack, View};
 use dnnc_ir::{Builder, Module, Operator, TensorType, Type};
 
 use super::candidate::{Candidate, inputs};
@@ -38,7 +38,7 @@ impl<'g, 'm> Estimator<'g, 'm> {
     pub fn cycles(&mut self, site: Site<'_>) -> Option<f64> {
         let candidate = site.operator.get::<Candidate>();
         if candidate.is_none() && !site.operator.is::<Pack>() {
-            return site.operator.is::<View>().then_some(0.0);
+            return (site.operator.is::<View>() || site.operator.is::<Join>()).then_some(0.0);
         }
         let (graph, target) = (self.graph, self.target);
         let signature = Signature {

@@ -16,6 +16,11 @@ pub(super) const FUSE_ELEMENTWISE: &str = "fuse-elementwise";
 /// A kernel stops growing at this many ops, which bounds its code and its registers.
 const MAX_MEMBERS: usize = 48;
 
+/// The most anchors in a chain: attention has three.
+const MAX_ANCHORS: usize = 3;
+/// A smaller tensor than this stays in a core's cache from one kernel to the next, so a chain would gain nothing.
+const MIN_CHAINED_BYTES: usize = 256 << 10;
+
 /// The members of a candidate that is being grown.
 #[derive(Clone)]
 struct Group<'g, 'm> {
@@ -99,6 +104,15 @@ impl<'g, 'm> Group<'g, 'm> {
         Term::new(Candidate { members: self.members.into(), algorithm: DIRECT.into(), result }, children)
     }
 
+    fn anchors(&self) -> Vec<OpRef<'m>> {
+        let members = self.members.iter().map(|&member| self.graph.source.op(member));
+        members.filter(|&op| role(self.graph, op) == Some(Role::Anchor)).collect()
+    }
+
+    fn operand_types(&self, op: OpRef<'m>) -> Vec<&'m TensorType> {
+        op.operands().iter().map(|&operand| self.ty(operand)).collect()
+    }
+
     fn is_elementwise(&self) -> bool {
         let mut members = self.members.iter().map(|&member| self.graph.source.op(member));
         members.all(|op| op.is::<Constant>() || role(self.graph, op) == Some(Role::Elementwise))
@@ -157,13 +171,52 @@ pub(super) fn fuse_views(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Eq
     )
 }
 
-pub(super) fn algorithms(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+/// Offers a candidate by each algorithm whose name starts with `family`.
+pub(super) fn algorithms(family: &str, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
     let offers = Group::of(graph, site).and_then(|(group, candidate)| {
         let anchor = candidate.anchor(graph)?;
         anchor.operands().get(1).filter(|&&weight| graph.is_constant(graph.class(weight)))?;
-        let types: Vec<&TensorType> = anchor.operands().iter().map(|&operand| group.ty(operand)).collect();
+        let types = group.operand_types(anchor);
         let variants = lowering(graph, anchor)?.algorithms(&types).into_iter();
+        let variants = variants.filter(move |algorithm| algorithm.name().starts_with(family));
         Some(variants.map(|algorithm| Candidate { algorithm: algorithm.name(), ..candidate.clone() }))
     });
     site.equals(offers.into_iter().flatten().map(|variant| Term::new(variant, site.children.iter().copied())))
+}
+
+/// Absorbs, whole, each candidate that gives the input of this one's first anchor.
+pub(super) fn fuse_chain(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let Some((group, _)) = Group::of(graph, site) else { return Vec::new() };
+    let anchors = group.anchors();
+    let is_link = |&input: &Value| {
+        let private = graph.source.users(input).all(|user| group.members.contains(&user.id()));
+        private
+            && group.inputs().any(|own| own == input)
+            && group.ty(input).len() * group.ty(input).dtype().size() >= MIN_CHAINED_BYTES
+    };
+    let link = anchors
+        .first()
+        .map(|first| first.operands()[0])
+        .filter(is_link)
+        .filter(|_| anchors.len() < MAX_ANCHORS);
+    let is_memory_bound =
+        |op| lowering(graph, op).is_some_and(|lower| lower.is_memory_bound(&group.operand_types(op)));
+    let producers = link
+        .into_iter()
+        .flat_map(|link| graph.nodes(graph.class(link)))
+        .filter_map(|node| Group::of(graph, node));
+    let chained = producers.filter_map(|(producer, _)| {
+        let [before] = producer.anchors()[..] else { return None };
+        let worthwhile =
+            Some(producer.result()) == link && (is_memory_bound(before) || is_memory_bound(anchors[0]));
+        worthwhile.then(|| {
+            producer
+                .members
+                .iter()
+                .rev()
+                .fold(group.clone(), |chain, &member| chain.with(graph.source.op(member)))
+                .term()
+        })
+    });
+    site.equals(chained)
 }

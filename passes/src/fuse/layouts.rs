@@ -5,9 +5,9 @@
 //! and asks the same of its own inputs.
 
 use dnnc_dialects::graph::shape::inverse_permutation;
-use dnnc_dialects::graph::{Reshape, Transpose};
-use dnnc_dialects::tensor::{Layout, Pack, View};
-use dnnc_ir::{AffineMap, Interval, TensorType};
+use dnnc_dialects::graph::{Concat, Reshape, Transpose};
+use dnnc_dialects::tensor::{Join, Layout, Pack, View};
+use dnnc_ir::{AffineMap, Interval, Op, TensorType};
 
 use super::Fuser;
 use super::candidate::{Candidate, lowering};
@@ -22,12 +22,16 @@ fn changes_nothing(layout: &Layout, ty: &TensorType) -> bool {
     layout.is_row_major() || ty.is_empty() || address(layout) == address(&Layout::row_major(ty.rank()))
 }
 
+/// Whether a layout can hold a tensor with no padding.
+fn suits(layout: &Layout, ty: &TensorType) -> bool {
+    layout.order.len() == ty.rank()
+        && layout.blocks.iter().all(|block| ty.shape()[block.axis].is_multiple_of(block.size))
+}
+
 /// A row-major class in another layout, or as it is if that layout does not suit it.
 fn stored(graph: &Graph<'_>, class: Id, layout: &Layout) -> Term {
     let ty = graph.ty(class);
-    let suits = layout.order.len() == ty.rank()
-        && layout.blocks.iter().all(|block| ty.shape()[block.axis].is_multiple_of(block.size));
-    if suits && !changes_nothing(layout, ty) {
+    if suits(layout, ty) && !changes_nothing(layout, ty) {
         Term::new(Pack { layout: layout.clone() }, [class])
     } else {
         class.into()
@@ -40,6 +44,14 @@ fn demand<'g>(graph: &Graph<'_>, site: Site<'g>) -> Option<(Id, &'g Layout)> {
     let class = site.children[0];
     (graph.ty(class).encoding().is_none() && !layout.is_row_major() && !graph.is_constant(class))
         .then_some((class, layout))
+}
+
+/// The `T` ops whose result a node is, in row-major order or in the layout that it asks for.
+fn wanted<'g, T: Op>(graph: &'g Graph<'_>, site: Site<'g>) -> impl Iterator<Item = (&'g T, &'g [Id])> {
+    let asked =
+        demand(graph, site).filter(|&(class, layout)| suits(layout, graph.ty(class))).map(|(class, _)| class);
+    let own = site.operator.get().filter(|_| !graph.is_constant(site.class)).map(|op| (op, site.children));
+    asked.into_iter().flat_map(|class| graph.find(class)).chain(own)
 }
 
 /// The candidate that a node is, if it takes and gives row-major tensors.
@@ -108,18 +120,37 @@ pub(super) fn choose_layouts(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -
 
 pub(super) fn transpose_as_layout(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
     let ty = graph.ty(site.class);
-    let transposed =
-        demand(graph, site).map(|(class, _)| class).or(site.operator.is::<Transpose>().then_some(site.class));
-    let transposes =
-        transposed.filter(|&class| !graph.is_constant(class)).into_iter().flat_map(|class| graph.find(class));
     let view = |(Transpose { order }, x): (&Transpose, &[Id])| {
         Term::new(
             View { to: ty.clone() },
             [stored(graph, x[0], &Layout::of(ty).transposed(&inverse_permutation(order)))],
         )
     };
-    let unpadded = Layout::buffer(ty).len == ty.len();
-    site.equals(transposes.filter(|_| unpadded).map(view))
+    site.equals(wanted(graph, site).map(view))
+}
+
+pub(super) fn concat_in_place(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let ty = graph.ty(site.class);
+    let join = |(&Concat { axis }, parts): (&Concat, &[Id])| {
+        let layout = Layout::of(ty);
+        let outermost = layout
+            .order
+            .iter()
+            .zip(layout.stored_shape(ty.shape()))
+            .take_while(|&(&other, _)| other != axis)
+            .all(|(_, size)| size == 1);
+        // An input or a constant would have to be copied all the same.
+        let is_computed = |part: Id| {
+            !graph.is_constant(part)
+                && graph.origin(part).is_some_and(|value| graph.source.producer(value).is_some())
+        };
+        let in_place =
+            outermost && parts.iter().all(|&part| suits(&layout, graph.ty(part)) && is_computed(part));
+        in_place.then(|| {
+            Term::new(Join { to: ty.clone() }, parts.iter().map(|&part| stored(graph, part, &layout)))
+        })
+    };
+    site.equals(wanted(graph, site).filter_map(join))
 }
 
 pub(super) fn reshape_as_view(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {

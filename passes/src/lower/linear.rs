@@ -6,6 +6,7 @@ use dnnc_dialects::tensor::Generic;
 use dnnc_ir::{AffineExpr, AffineMap, Builder, Result, Scalar, TensorType, Value};
 
 use super::body::{Structured, broadcast_index, dims};
+use super::gemm::Gemm;
 use super::winograd::Winograd;
 use super::{Algorithm, Lower, Role};
 
@@ -46,6 +47,11 @@ impl Lower for Conv {
         Some(1)
     }
 
+    /// A depthwise convolution is.
+    fn is_memory_bound(&self, operands: &[&TensorType]) -> bool {
+        operands[1].shape()[1] == 1 && self.groups > 1
+    }
+
     /// The iterators are the result's axes, and then the weight's but for its first.
     fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {
         let (weight, rank) = (b.tensor_type(operands[1]), result.rank());
@@ -74,7 +80,8 @@ impl Lower for Conv {
     }
 
     fn algorithms(&self, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
-        Winograd::variants(self, operands).into_iter().map(|variant| Box::new(variant) as _).collect()
+        let winograd = Winograd::variants(self, operands).into_iter().map(|variant| Box::new(variant) as _);
+        winograd.chain(Gemm::new(self, operands).map(|gemm| Box::new(gemm) as _)).collect()
     }
 }
 

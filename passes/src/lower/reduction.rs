@@ -34,6 +34,10 @@ impl Lower for Pool {
         Role::Anchor
     }
 
+    fn is_memory_bound(&self, _: &[&TensorType]) -> bool {
+        true
+    }
+
     fn channel_axis(&self, _: &TensorType) -> Option<usize> {
         Some(1)
     }
@@ -91,6 +95,10 @@ impl Lower for ArgReduce {
 impl Lower for Softmax {
     fn role(&self) -> Role {
         Role::Anchor
+    }
+
+    fn is_memory_bound(&self, _: &[&TensorType]) -> bool {
+        true
     }
 
     fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use dnnc_dialects::scalar::{self, Function};
-use dnnc_dialects::tensor::{self, Generic, Layout};
+use dnnc_dialects::tensor::{self, Generic};
 use dnnc_ir::{AffineExpr, Interval, Module, OpId, OpRef, Result, Scalar, Value};
 use indexmap::IndexSet;
 
@@ -71,16 +71,28 @@ struct Flattener<'m> {
 }
 
 impl Flattener<'_> {
-    /// The buffer of a value. A new temporary is laid out as an operand of its shape is, which keeps
-    /// the stage that makes it contiguous on both sides.
+    /// The buffer of a value.
     fn buffer(&mut self, value: Value) -> BufferId {
         *self.stored_in.entry(value).or_insert_with(|| {
             let mut buffer = Buffer::new(BufferKind::Temporary, self.module.tensor_type(value));
-            let twin = self
-                .buffers
-                .iter()
-                .find(|other| other.kind == BufferKind::Operand && other.shape == buffer.shape);
-            buffer.layout = twin.map_or(Layout::row_major(buffer.shape.len()), |twin| twin.layout.clone());
+            // A temporary is laid out as the operand or the result that is most like it, which keeps the
+            // stages around it contiguous on both sides.
+            let alike = self.buffers.iter().filter(|other| {
+                let blocks_divide = || {
+                    other
+                        .layout
+                        .blocks
+                        .iter()
+                        .all(|block| buffer.shape[block.axis].is_multiple_of(block.size))
+                };
+                matches!(other.kind, BufferKind::Operand | BufferKind::Result)
+                    && (other.shape.len(), other.shape.first()) == (buffer.shape.len(), buffer.shape.first())
+                    && blocks_divide()
+            });
+            let twin = alike.min_by_key(|other| {
+                (other.shape != buffer.shape, other.layout.is_row_major(), other.layout.blocks.is_empty())
+            });
+            buffer.layout = twin.map_or(buffer.layout, |twin| twin.layout.clone());
             self.buffers.push(buffer);
             self.buffers.len() - 1
         })

@@ -1,0 +1,88 @@
+//! Prefetches weights at an even rate.
+//!
+//! A panel of weights comes from memory once and then serves many rows. Left to the hardware, the first
+//! row waits for all of it while the others leave the bus idle. So each step of the reduction, in every
+//! row, asks for its share of the next panel.
+
+use dnnc_dialects::loops;
+use dnnc_ir::AffineExpr;
+
+use super::code::Code;
+use super::nest::{Level, NestEmitter, Piece, Place};
+use crate::stage::BufferKind;
+
+const LINE_BYTES: usize = 64;
+/// The most lines that one step asks for.
+const MAX_LINES: usize = 8;
+
+/// How far one iteration of a prefetching loop has come.
+#[derive(Clone)]
+pub(super) struct Progress {
+    axis: usize,
+    step: usize,
+    distance: usize,
+    /// Where the iteration starts, along each axis.
+    origins: Vec<AffineExpr>,
+    /// How many steps of the reduction it has taken, and how many it takes in all.
+    done: AffineExpr,
+    total: usize,
+}
+
+impl Progress {
+    pub fn start(level: &Level, pieces: &[Piece]) -> Self {
+        let origins = pieces.iter().map(|piece| piece.origin.clone()).collect();
+        Self {
+            axis: level.axis,
+            step: level.step,
+            distance: level.prefetch,
+            origins,
+            done: 0.into(),
+            total: 1,
+        }
+    }
+
+    /// Moves into one iteration of a loop further in.
+    pub fn enter(&mut self, iteration: AffineExpr, trips: usize) {
+        self.done = std::mem::take(&mut self.done) * trips as i64 + iteration;
+        self.total = self.total.saturating_mul(trips).max(1);
+    }
+}
+
+impl NestEmitter<'_> {
+    /// Emits the prefetches of one step of the reduction.
+    pub(super) fn prefetch(&self, code: &mut Code<'_>, place: &Place<'_>) {
+        let (Some(progress), Some(reduction)) = (&place.progress, &self.nest.reduction) else { return };
+        let in_term = self.nest.needed_for([reduction.term]);
+        for access in self.nest.accesses().filter(|access| access.load.is_some_and(|load| in_term[load])) {
+            let storage = place.storages[access.buffer]
+                .as_ref()
+                .filter(|storage| storage.buffer.kind == BufferKind::Constant);
+            let (Some(storage), Some(index)) =
+                (storage, access.index.into_iter().collect::<Option<Vec<_>>>())
+            else {
+                continue;
+            };
+            let address = |positions: Vec<AffineExpr>| {
+                let iterators = self.iterators(code, positions);
+                storage.address(code, index.iter().map(|at| at.compose(&iterators)).collect(), &[])
+            };
+            let along = |position: usize| {
+                (0..self.axes.len())
+                    .map(|axis| (if axis == progress.axis { position as i64 } else { 0 }).into())
+                    .collect()
+            };
+            let Ok(panel @ 1..) =
+                usize::try_from(address(along(progress.step)).offset() - address(along(0)).offset())
+            else {
+                continue;
+            };
+            let (rate, line) = (panel.div_ceil(progress.total), LINE_BYTES / storage.buffer.dtype.size());
+            let next = address(progress.origins.clone()) + progress.done.clone() * rate as i64;
+            let (operands, offset) = storage.place(code, &code.simplify(&next));
+            let ahead = (progress.distance * panel).min(storage.buffer.stored_len());
+            for start in (ahead..ahead + rate).step_by(line).take(MAX_LINES) {
+                code.effect(loops::Prefetch { offset: offset + start as i64 }, &operands);
+            }
+        }
+    }
+}
