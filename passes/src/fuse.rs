@@ -47,7 +47,8 @@ static KERNEL_RULES: [Rule<Fuser>; 8] = [
         "gemm",
         "A convolution may copy its windows into rows, and be one matrix product.",
         |_, graph, site| growth::algorithms("gemm", graph, site),
-    ),
+    )
+    .rounding(),
     Rule::new(
         "winograd",
         "A convolution with a constant weight may use Winograd's algorithm.",

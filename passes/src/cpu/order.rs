@@ -14,11 +14,13 @@ const TILES_TRIED: usize = 2;
 const TASKS_PER_THREAD: usize = 12;
 /// A task should take at least this long, or waking a thread and moving its data cost more than it saves.
 const MIN_TASK_CYCLES: f64 = 5000.0;
+/// The cycles that storing an accumulator and loading it again take.
+const RESUME_CYCLES: f64 = 3.0;
 /// A reduction loop this short is unrolled.
 const MAX_UNROLLED: usize = 4;
 
-/// Weights that are read once are prefetched this far ahead.
-const STREAM_AHEAD_BYTES: f64 = 2048.0;
+/// Small panels of weights are prefetched at least this far ahead.
+const AHEAD_BYTES: f64 = 2048.0;
 /// Smaller weights than this are not worth the instructions that prefetch them.
 const MIN_PREFETCHED_BYTES: usize = 32 << 10;
 
@@ -40,7 +42,9 @@ pub(super) fn schedule(cpu: &CpuTarget, space: &Space<'_>) -> (Schedule, f64) {
     let order = best(cpu, space, &extents, cpu.threads, &Residence::usual);
     let wanted =
         ((order.cycles * cpu.threads as f64 / MIN_TASK_CYCLES) as usize).min(cpu.threads * TASKS_PER_THREAD);
-    let (parallel, outer) = split_tasks(&extents, &order.outer, if cpu.threads > 1 { wanted } else { 1 });
+    let divisible = divisible(space, &order.outer);
+    let (parallel, mut outer) = split_tasks(&extents, divisible, if cpu.threads > 1 { wanted } else { 1 });
+    outer.extend(&order.outer[divisible.len()..]);
     let tasks = parallel.into_iter().map(|step| to_loop(space, LoopKind::Parallel, step)).collect();
     (Order { outer, ..order }.schedule(space, &extents, tasks), PHASE_CYCLES + order.cycles)
 }
@@ -64,8 +68,14 @@ pub(super) fn best(
     }
     let mut best: Option<Order> = None;
     for (tile, issue) in tile::ranked(cpu, space, extents).into_iter().take(TILES_TRIED) {
-        for outer in outer_orders(space, extents, tile) {
-            let (own, share) = one_thread(extents, &outer, threads);
+        let depth = reduction_chunk(cpu, space, extents, tile);
+        for outer in outer_orders(space, extents, tile, depth) {
+            let passes = depth
+                .filter(|depth| outer.contains(depth))
+                .map_or(1, |(axis, step)| extents[axis].div_ceil(step));
+            let points: usize = space.positions(false).map(|axis| extents[axis]).product();
+            let issue = issue + ((passes - 1) * points / tile.lanes) as f64 * RESUME_CYCLES;
+            let (own, share) = one_thread(extents, divisible(space, &outer), threads);
             let loops = [&outer[..], &reduction_loops(space, extents, Some(tile))].concat();
             let prefetch = prefetching(cpu, space, extents, &loops, residence);
             let cycles = traffic::misses(cpu, space, &own, &loops, residence)
@@ -81,8 +91,9 @@ pub(super) fn best(
 /// The orders worth trying for the loops over parallel axes.
 ///
 /// In a matrix product, either a few rows stay near while all the columns pass, or a few columns stay
-/// while the rows pass. Either way, what passes may be cut into chunks that fit a cache.
-fn outer_orders(space: &Space<'_>, extents: &[usize], tile: Tile) -> Vec<Vec<Step>> {
+/// while the rows pass. Either way, what passes may be cut into chunks that fit a cache. So may the
+/// reduction, by `depth`.
+fn outer_orders(space: &Space<'_>, extents: &[usize], tile: Tile, depth: Option<Step>) -> Vec<Vec<Step>> {
     let is_row = |axis: usize| tile.rows.is_some_and(|(rows, _)| rows == axis);
     let others = space.positions(false).filter(|&axis| axis != tile.axis && !is_row(axis));
     let rows: Vec<Step> = others.map(|axis| (axis, 1)).chain(tile.rows).collect();
@@ -103,8 +114,33 @@ fn outer_orders(space: &Space<'_>, extents: &[usize], tile: Tile) -> Vec<Vec<Ste
         orders.push([outside, &[columns], inside].concat());
         orders.extend(chunks(row).map(|chunk| [outside, &[chunk, columns], inside].concat()));
         orders.extend(chunks(columns).map(|chunk| [outside, &[chunk], inside, &[columns]].concat()));
+        if let Some(depth) = depth {
+            let wholes = [(row.0, extents[row.0])].into_iter().chain(chunks(row));
+            for rows in wholes {
+                let groups = [(tile.axis, extents[tile.axis])].into_iter().chain(chunks(columns).take(3));
+                orders.extend(groups.map(|group| [outside, &[rows, group, depth, columns], inside].concat()));
+            }
+        }
     }
     orders
+}
+
+/// A chunk of the reduction, if the whole is so deep that one tile's operands would crowd the second-level cache.
+fn reduction_chunk(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize], tile: Tile) -> Option<Step> {
+    let (reduction, (_, rows)) = (space.nest.reduction.as_ref()?, tile.rows?);
+    let depth: usize = space.positions(true).map(|axis| extents[axis]).product();
+    let crowding =
+        ((tile.width() + rows) * depth * reduction.dtype.size()) as f64 / (cpu.l2_capacity() / 4.0);
+    // Partial results wait in the result itself.
+    let can_resume =
+        space.streams.iter().all(|stream| !stream.is_write || stream.buffer.dtype == reduction.dtype);
+    let axis =
+        space.positions(true).max_by_key(|&axis| extents[axis]).filter(|_| crowding > 1.0 && can_resume)?;
+    let chunks = (2.0 * crowding).ceil() as usize;
+    let step = extents[axis]
+        .div_ceil(chunks.next_power_of_two())
+        .next_multiple_of(space.axes[axis].period.unwrap_or(16));
+    (step < extents[axis]).then_some((axis, step))
 }
 
 /// The loops over reduced axes. A blocked axis is walked block by block, as it is stored.
@@ -116,8 +152,8 @@ fn reduction_loops(space: &Space<'_>, extents: &[usize], tile: Option<Tile>) -> 
     blocks.chain(scalar().map(|axis| (axis, 1))).chain(lanes).collect()
 }
 
-/// The loop that should prefetch the weights, and how many iterations ahead: the one whose iterations
-/// each reuse a panel of them, or else, where nothing is reused, the innermost.
+/// The loop that should prefetch the weights, and how many iterations ahead: the one whose iterations each
+/// reuse a panel of them. Weights that are read only once are a plain stream, which the hardware follows better.
 fn prefetching(
     cpu: &CpuTarget,
     space: &Space<'_>,
@@ -138,15 +174,20 @@ fn prefetching(
         let trips = pieces[axis].div_ceil(step);
         pieces[axis] = pieces[axis].min(step);
         if trips > 1 && !walks(axis) {
-            reused = Some(innermost);
-        } else if trips > 1 && (trips > MAX_UNROLLED || !space.axes[axis].reduced) {
+            reused = innermost;
+        } else if trips > 1 {
             let panel: usize =
                 (0..pieces.len()).filter(|&axis| walks(axis)).map(|axis| pieces[axis]).product();
             innermost = Some(((axis, step), (panel * element) as f64));
         }
     }
-    let (step, panel) = reused.unwrap_or(innermost)?;
-    (2.0 * panel <= cpu.l2_capacity()).then_some((step, (STREAM_AHEAD_BYTES / panel).ceil() as usize))
+    let (step, panel) = reused?;
+    (2.0 * panel <= cpu.l2_capacity()).then_some((step, (AHEAD_BYTES / panel).ceil() as usize))
+}
+
+/// The outer loops that could run in parallel: those outside every part of the reduction.
+fn divisible<'s>(space: &Space<'_>, outer: &'s [Step]) -> &'s [Step] {
+    &outer[..outer.iter().position(|&(axis, _)| space.axes[axis].reduced).unwrap_or(outer.len())]
 }
 
 /// The extents that the busiest thread walks, and its share of the work.

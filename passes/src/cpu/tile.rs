@@ -160,8 +160,9 @@ impl<'a> Model<'a> {
             }
             cycles += row_count as f64 * row;
         }
-        // Borders are masked along the lanes. And of two equal tiles, the smaller makes less code.
-        let masking = if self.space.axes[tile.axis].guarded { 1.1 } else { 1.0 };
+        // Along the lanes, borders need masks and a reduction leaves a scalar epilogue.
+        // And of two equal tiles, the smaller makes less code.
+        let masking = if self.space.axes[tile.axis].guarded || along_reduction { 1.1 } else { 1.0 };
         let size = tile.vectors * tile.rows.map_or(1, |(_, rows)| rows);
         cycles * others(false) * masking * (1.0 + 1e-4 * size as f64)
     }

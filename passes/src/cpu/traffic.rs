@@ -34,7 +34,7 @@ impl CpuTarget {
         [
             Cache { capacity: 0.8 * self.l1_bytes as f64, bandwidth: 40.0, startup: 32.0 },
             Cache { capacity: self.l2_capacity(), bandwidth: 14.0, startup: 128.0 },
-            Cache { capacity: self.l3_capacity() / self.threads as f64, bandwidth: 6.0, startup: 128.0 },
+            Cache { capacity: self.l3_capacity() / self.threads as f64, bandwidth: 8.0, startup: 128.0 },
         ]
     }
 }
@@ -108,7 +108,8 @@ fn footprint(stream: &Stream<'_>, pieces: &[f64], iterators: &[f64]) -> Footprin
         (1.0 + spread + travel(&stream.index[axis], iterators)).min(buffer.shape[axis] as f64)
     };
     let boxed = (0..buffer.shape.len()).map(span).product::<f64>() * points(stream.indirect);
-    let bytes = element * boxed.min(points(stream.axes) * stream.count as f64);
+    // What a stride skips is not free: the hardware prefetches it, and it leaves sets of the cache unused.
+    let bytes = element * boxed.min(2.0 * points(stream.axes) * stream.count as f64);
     if stream.packed {
         return Footprint { bytes, run: f64::INFINITY };
     }

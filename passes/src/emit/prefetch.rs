@@ -21,8 +21,8 @@ pub(super) struct Progress {
     axis: usize,
     step: usize,
     distance: usize,
-    /// Where the iteration starts, along each axis.
-    origins: Vec<AffineExpr>,
+    /// What the iteration covers of each axis.
+    pieces: Vec<Piece>,
     /// How many steps of the reduction it has taken, and how many it takes in all.
     done: AffineExpr,
     total: usize,
@@ -30,12 +30,11 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn start(level: &Level, pieces: &[Piece]) -> Self {
-        let origins = pieces.iter().map(|piece| piece.origin.clone()).collect();
         Self {
             axis: level.axis,
             step: level.step,
             distance: level.prefetch,
-            origins,
+            pieces: pieces.to_vec(),
             done: 0.into(),
             total: 1,
         }
@@ -71,15 +70,21 @@ impl NestEmitter<'_> {
                     .map(|axis| (if axis == progress.axis { position as i64 } else { 0 }).into())
                     .collect()
             };
-            let Ok(panel @ 1..) =
+            let Ok(stride @ 1..) =
                 usize::try_from(address(along(progress.step)).offset() - address(along(0)).offset())
             else {
                 continue;
             };
+            let walks = |axis: &usize| {
+                self.axes[*axis].iter().any(|&iterator| index.iter().any(|at| at.uses(iterator)))
+            };
+            let panel: usize =
+                (0..self.axes.len()).filter(walks).map(|axis| progress.pieces[axis].len).product();
             let (rate, line) = (panel.div_ceil(progress.total), LINE_BYTES / storage.buffer.dtype.size());
-            let next = address(progress.origins.clone()) + progress.done.clone() * rate as i64;
+            let next = address(progress.pieces.iter().map(|piece| piece.origin.clone()).collect())
+                + progress.done.clone() * rate as i64;
             let (operands, offset) = storage.place(code, &code.simplify(&next));
-            let ahead = (progress.distance * panel).min(storage.buffer.stored_len());
+            let ahead = (progress.distance * stride).min(storage.buffer.stored_len());
             for start in (ahead..ahead + rate).step_by(line).take(MAX_LINES) {
                 code.effect(loops::Prefetch { offset: offset + start as i64 }, &operands);
             }

@@ -43,7 +43,9 @@ impl Winograd {
             let [rows, columns] = window.map(|axis| Transform::new(axis.size, points));
             Some(Self { window, transforms: [rows?, columns?] })
         };
-        Transform::SIZES.iter().filter_map(variant).collect()
+        // The rounding errors of the two axes multiply, so 8 points are accurate enough only along one.
+        let sizes: &[usize] = if window.iter().any(|axis| axis.size == 1) { &[4, 6, 8] } else { &[4, 6] };
+        sizes.iter().filter_map(variant).collect()
     }
 
     /// The positions, in row-major order, of a tile whose sides `side` gives.

@@ -18,13 +18,14 @@ pub(super) struct Transform {
 }
 
 impl Transform {
-    /// The numbers of points to try. With more, rounding errors grow past a direct sum's.
-    pub const SIZES: [usize; 2] = [4, 6];
-
-    /// The transform on `size` points, if that gives at least two outputs at a time.
+    /// The transform on 4, 6 or 8 points, if that gives at least two outputs at a time.
     pub fn new(taps: usize, size: usize) -> Option<Self> {
         // Magnitudes either side of 1 keep the errors a sixth of those of the usual 1 and 2.
-        let magnitudes: &[f64] = if size == 4 { &[1.0] } else { &[FRAC_1_SQRT_2, SQRT_2] };
+        let magnitudes: &[f64] = match size {
+            4 => &[1.0],
+            6 => &[FRAC_1_SQRT_2, SQRT_2],
+            _ => &[0.5, 1.0, 2.0],
+        };
         let points =
             [0.0].into_iter().chain(magnitudes.iter().flat_map(|&p| [p, -p])).filter(|_| taps > 1).collect();
         (taps < size).then_some(Self { taps, points })
