@@ -60,6 +60,17 @@ impl Target for CpuTarget {
         [Layout::innermost(ty.rank(), axis)].into_iter().chain(blocked).collect()
     }
 
+    /// Panels as wide as the usual register tile, each of them contiguous.
+    fn panels(&self, ty: &TensorType) -> Vec<Layout> {
+        let (rows, columns) = (ty.rank() - 2, ty.rank() - 1);
+        let size = self.registers / 8 * self.vector_bytes / ty.dtype().size().max(4);
+        let order = (0..rows).chain([columns, rows]).collect();
+        Vec::from_iter(
+            (ty.shape()[columns] > size)
+                .then(|| Layout { order, blocks: vec![Block { axis: columns, size }] }),
+        )
+    }
+
     fn plan(&self, kernel: &Stages) -> Option<Plan> {
         let mut apart = Estimate { schedules: Vec::new(), cycles: 0.0 };
         for stage in &kernel.stages {

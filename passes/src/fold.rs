@@ -1,12 +1,13 @@
 //! Evaluates expressions of constants.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use dnnc_dialects::graph::{Constant, constant_value};
 use dnnc_dialects::interp::{self, Evaluate};
 use dnnc_dialects::tensor::View;
 use dnnc_ir::{
-    Builder, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Tensor, Value, define_pass, func,
+    Builder, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Tensor, Use, Value, define_pass, func,
 };
 
 define_pass! {
@@ -20,16 +21,17 @@ impl Pass for FoldConstants {
             let constants = constant_values(module, registry, body);
             let is_constant =
                 |op: &OpRef<'_>| op.results().first().is_some_and(|result| constants.contains(result));
-            let consumers: Vec<OpId> =
-                module.ops(body).filter(|op| !is_constant(op)).map(OpRef::id).collect();
-            // One operand at a time, depth first, so that a weight's earlier forms are gone before the next is made.
-            for consumer in consumers {
-                for position in 0..module.op(consumer).operands().len() {
-                    let operand = module.op(consumer).operands()[position];
-                    if constants.contains(&operand) {
-                        fold(module, registry, operand)?;
-                    }
-                }
+            let consumers = module.ops(body).filter(|op| !is_constant(op));
+            let mut uses: Vec<Use> = consumers
+                .flat_map(|op| (0..op.operands().len()).map(move |operand| Use { op: op.id(), operand }))
+                .collect();
+            let used = |module: &Module, usage: &Use| module.op(usage.op).operands()[usage.operand];
+            uses.retain(|usage| constants.contains(&used(module, usage)));
+            // One operand at a time, so that a weight's earlier forms are gone before the next is made. The
+            // largest goes first, since it is held twice for a moment and the others may grow.
+            uses.sort_by_key(|usage| Reverse(module.tensor_type(used(module, usage)).len()));
+            for usage in uses {
+                fold(module, registry, used(module, &usage))?;
             }
         }
         Ok(())

@@ -65,7 +65,12 @@ static CHAIN_RULES: [Rule<Fuser>; 1] = [Rule::new(
 )];
 
 /// The rules that offer those candidates in other layouts.
-static LAYOUT_RULES: [Rule<Fuser>; 3] = [
+static LAYOUT_RULES: [Rule<Fuser>; 4] = [
+    Rule::new(
+        "pack-operands",
+        "A matmul may take a right-hand side that is no constant in panels, as it takes a weight.",
+        layouts::pack_operands,
+    ),
     Rule::new(
         "concat-in-place",
         "Producers write straight into a concatenation, where its layout keeps each part whole.",

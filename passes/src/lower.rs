@@ -30,6 +30,11 @@ pub trait Lower {
         None
     }
 
+    /// Whether the second operand is a matrix of which each row of the first reads all, and so is worth packing.
+    fn reads_panels(&self) -> bool {
+        false
+    }
+
     /// Whether the op computes so little for each element that moving them takes most of its time.
     fn is_memory_bound(&self, _operands: &[&TensorType]) -> bool {
         false

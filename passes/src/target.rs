@@ -24,6 +24,11 @@ pub trait Target: Send + Sync {
     /// The layouts, row-major apart, that are worth trying for a tensor with channels along `axis`.
     fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout>;
 
+    /// The layouts worth trying for a matrix product's right-hand side that is computed at run time.
+    fn panels(&self, _ty: &TensorType) -> Vec<Layout> {
+        Vec::new()
+    }
+
     /// The best way that it knows to run a kernel, or `None` if it cannot run it.
     ///
     /// Fusion asks this of every candidate, so the cost that chooses a kernel is that of the very

@@ -8,6 +8,7 @@
 
 use indexmap::IndexMap;
 use indexmap::map::Entry;
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 /// How many partial solutions the search keeps.
@@ -139,7 +140,7 @@ struct Debt {
     /// The classes that still need a choice, each after its component's number, in ascending order.
     owed: SmallVec<[(usize, usize); 6]>,
     /// The classes of the current component that have one, each with its children in that component.
-    paid: Vec<(usize, SmallVec<[usize; 2]>)>,
+    paid: SmallVec<[(usize, SmallVec<[usize; 2]>); 2]>,
 }
 
 impl Debt {
@@ -160,6 +161,8 @@ struct Partial {
     is_greedy: bool,
 }
 
+type Beam = IndexMap<Debt, Partial, FxBuildHasher>;
+
 struct Search<'a> {
     classes: &'a [Class],
     components: &'a Components,
@@ -175,16 +178,17 @@ impl Search<'_> {
     fn run(mut self, roots: &[usize], picks: &mut [Option<usize>]) {
         let mut start = Debt::default();
         roots.iter().for_each(|&root| self.owe(&mut start, root));
-        let mut beam = IndexMap::from([(start, Partial { cost: 0.0, last: None, is_greedy: true })]);
+        let mut beam = Beam::from_iter([(start, Partial { cost: 0.0, last: None, is_greedy: true })]);
         while let Some(component) =
             beam.keys().filter_map(|debt| debt.owed.last()).map(|&(component, _)| component).max()
         {
-            let mut next = IndexMap::new();
+            let (mut next, mut offers) = (Beam::default(), IndexMap::new());
             for (mut debt, partial) in beam {
                 match debt.owed.last() {
                     Some(&(own, class)) if own == component => {
                         debt.owed.pop();
-                        self.expand(class, &debt, partial, &mut next);
+                        let offers = offers.entry(class).or_insert_with(|| self.offers(class));
+                        self.expand(class, offers, &debt, partial, &mut next);
                     }
                     _ => keep(&mut next, debt, partial),
                 }
@@ -198,28 +202,49 @@ impl Search<'_> {
     }
 
     /// A class that is free needs no search, and would only keep equal debts apart.
+    fn is_free(&self, class: usize) -> bool {
+        self.greedy[class].is_some_and(|settled| settled.cost == 0.0)
+    }
+
+    /// The choices of a class that are worth trying: of those that owe the same, the cheapest.
+    fn offers(&self, class: usize) -> Vec<usize> {
+        let choices = &self.classes[class].choices;
+        let mut cheapest: IndexMap<Vec<usize>, usize> = IndexMap::new();
+        for (number, Choice { cost, children }) in choices.iter().enumerate() {
+            if children.iter().all(|&child| self.greedy[child].is_some()) {
+                let best = cheapest
+                    .entry(children.iter().copied().filter(|&child| !self.is_free(child)).collect())
+                    .or_insert(number);
+                *best = if *cost < choices[*best].cost { number } else { *best };
+            }
+        }
+        // The greedy solution must stay reachable, even through a tie.
+        let greedy = self.greedy[class]
+            .map(|settled| settled.choice)
+            .filter(|choice| !cheapest.values().any(|best| best == choice));
+        cheapest.into_values().chain(greedy).collect()
+    }
+
     fn owe(&self, debt: &mut Debt, class: usize) {
         let entry = (self.components.number[class], class);
-        let is_free = self.greedy[class].is_some_and(|settled| settled.cost == 0.0);
         if let Err(position) = debt.owed.binary_search(&entry)
-            && !is_free
+            && !self.is_free(class)
             && !debt.paid.iter().any(|(paid, _)| *paid == class)
         {
             debt.owed.insert(position, entry);
         }
     }
 
-    fn expand(&mut self, class: usize, debt: &Debt, partial: Partial, next: &mut IndexMap<Debt, Partial>) {
+    fn expand(&mut self, class: usize, offers: &[usize], debt: &Debt, partial: Partial, next: &mut Beam) {
         let component = self.components.number[class];
-        for (number, Choice { cost, children }) in self.classes[class].choices.iter().enumerate() {
+        for &number in offers {
+            let Choice { cost, children } = &self.classes[class].choices[number];
             let siblings: SmallVec<_> = children
                 .iter()
                 .copied()
                 .filter(|&child| self.components.number[child] == component)
                 .collect();
-            if children.iter().any(|&child| self.greedy[child].is_none())
-                || siblings.iter().any(|&child| debt.reaches(child, class))
-            {
+            if siblings.iter().any(|&child| debt.reaches(child, class)) {
                 continue;
             }
             let mut debt = debt.clone();
@@ -239,7 +264,7 @@ impl Search<'_> {
         }
     }
 
-    fn prune(&self, mut beam: IndexMap<Debt, Partial>) -> IndexMap<Debt, Partial> {
+    fn prune(&self, mut beam: Beam) -> Beam {
         if beam.len() > BEAM {
             beam.sort_by_cached_key(|debt, partial| {
                 let outlook =
@@ -254,7 +279,7 @@ impl Search<'_> {
 }
 
 /// Adds a partial solution, unless a cheaper one has the same debt.
-fn keep(beam: &mut IndexMap<Debt, Partial>, debt: Debt, partial: Partial) {
+fn keep(beam: &mut Beam, debt: Debt, partial: Partial) {
     match beam.entry(debt) {
         Entry::Vacant(entry) => drop(entry.insert(partial)),
         Entry::Occupied(mut entry) => {

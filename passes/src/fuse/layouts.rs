@@ -12,6 +12,7 @@ use dnnc_ir::{AffineMap, Interval, Op, TensorType};
 use super::Fuser;
 use super::candidate::{Candidate, lowering};
 use crate::eqsat::{Equality, Graph, Id, Site, Term};
+use crate::lower::Lower;
 
 /// Whether a layout puts every element of a tensor where row-major order does.
 fn changes_nothing(layout: &Layout, ty: &TensorType) -> bool {
@@ -116,6 +117,28 @@ pub(super) fn choose_layouts(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -
         .filter(|term| matches!(term, Term::Apply(..)))
         .map(|term| Term::new(Pack { layout: row_major.clone() }, [term]));
     site.equals(variants(fuser, graph, site, &row_major).into_iter().chain(converted))
+}
+
+pub(super) fn pack_operands(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+    let Some(candidate) = row_major_candidate(graph, site) else { return Vec::new() };
+    let members = candidate.members.iter().map(|&member| graph.source.op(member));
+    let products = members.filter(|&op| lowering(graph, op).is_some_and(Lower::reads_panels));
+    let packable =
+        products.map(|op| graph.class(op.operands()[1])).filter(|&class| !graph.is_constant(class));
+    let mut variants: Vec<Vec<Term>> = vec![site.children.iter().map(|&child| child.into()).collect()];
+    for class in packable {
+        let Some(position) = site.children.iter().position(|&child| graph.same(child, class)) else {
+            continue;
+        };
+        let unpacked = variants.clone();
+        for layout in fuser.target.panels(graph.ty(class)) {
+            variants.extend(unpacked.iter().cloned().map(|mut operands| {
+                operands[position] = Term::new(Pack { layout: layout.clone() }, [class]);
+                operands
+            }));
+        }
+    }
+    site.equals(variants.into_iter().skip(1).map(|operands| Term::new(candidate.clone(), operands)))
 }
 
 pub(super) fn transpose_as_layout(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {

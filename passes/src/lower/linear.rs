@@ -24,6 +24,10 @@ impl Lower for MatMul {
         Role::Anchor
     }
 
+    fn reads_panels(&self) -> bool {
+        true
+    }
+
     fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {
         let rank = result.rank();
         let [m, n, k] = [rank - 2, rank - 1, rank].map(AffineExpr::dim);
