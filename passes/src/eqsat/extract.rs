@@ -26,6 +26,8 @@ pub(super) struct Class {
     pub choices: Vec<Choice>,
     /// How many consumers are expected to share it. Only the greedy pass uses this.
     pub consumers: usize,
+    /// Where its value is in the source, or 0. The search goes backwards by this, which keeps few values open.
+    pub position: usize,
 }
 
 /// A choice for each class that `roots` need, or else the classes that have none.
@@ -97,7 +99,23 @@ impl Components {
         let components = petgraph::algo::kosaraju_scc(&graph).into_iter();
         let members: Vec<Vec<usize>> =
             components.map(|nodes| nodes.iter().map(|node| node.index()).collect()).collect();
-        let mut number = vec![0; classes.len()];
+        let found = Self::numbered(members);
+        let mut positions: Vec<usize> = Vec::new();
+        for members in &found.members {
+            let children =
+                members.iter().flat_map(|&class| &classes[class].choices).flat_map(|choice| &choice.children);
+            let inherited = children.filter_map(|&child| positions.get(found.number[child]).copied());
+            positions.push(
+                inherited.chain(members.iter().map(|&class| classes[class].position)).max().unwrap_or(0),
+            );
+        }
+        let mut members: Vec<_> = positions.into_iter().zip(found.members).collect();
+        members.sort_by_key(|&(position, _)| position);
+        Self::numbered(members.into_iter().map(|(_, members)| members).collect())
+    }
+
+    fn numbered(members: Vec<Vec<usize>>) -> Self {
+        let mut number = vec![0; members.iter().map(Vec::len).sum()];
         members
             .iter()
             .enumerate()

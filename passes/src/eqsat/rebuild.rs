@@ -69,6 +69,7 @@ impl<'m> Graph<'m> {
             problem.push(Class {
                 choices: options.iter().map(choice).collect(),
                 consumers: consumers.unwrap_or(1),
+                position: self.egraph[class].data.origin.map_or(0, |(position, _)| position),
             });
             nodes.push(options);
         }

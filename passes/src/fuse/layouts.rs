@@ -103,20 +103,25 @@ fn variants(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>, layout: &Layout) -
 
 pub(super) fn choose_layouts(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
     if let Some((class, layout)) = demand(graph, site) {
-        return site.equals(graph.nodes(class).flat_map(|producer| variants(fuser, graph, producer, layout)));
+        let mut equalities =
+            site.equals(graph.nodes(class).flat_map(|producer| variants(fuser, graph, producer, layout)));
+        equalities.push(Equality(class.into(), to_row_major(layout.order.len(), site.class.into())));
+        return equalities;
     }
     let Some((_, axis)) = row_major_candidate(graph, site).and_then(|candidate| channels(graph, candidate))
     else {
         return Vec::new();
     };
     let result = graph.ty(site.class);
-    let row_major = Layout::row_major(result.rank());
     let others =
         fuser.target.layouts(result, axis).into_iter().map(|layout| stored(graph, site.class, &layout));
-    let converted = others
-        .filter(|term| matches!(term, Term::Apply(..)))
-        .map(|term| Term::new(Pack { layout: row_major.clone() }, [term]));
-    site.equals(variants(fuser, graph, site, &row_major).into_iter().chain(converted))
+    let converted =
+        others.filter(|term| matches!(term, Term::Apply(..))).map(|term| to_row_major(result.rank(), term));
+    site.equals(variants(fuser, graph, site, &Layout::row_major(result.rank())).into_iter().chain(converted))
+}
+
+fn to_row_major(rank: usize, tensor: Term) -> Term {
+    Term::new(Pack { layout: Layout::row_major(rank) }, [tensor])
 }
 
 pub(super) fn pack_operands(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {

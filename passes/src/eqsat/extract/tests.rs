@@ -3,7 +3,7 @@ use super::*;
 fn class(choices: &[(u32, &[usize])]) -> Class {
     let choice =
         |&(cost, children): &(u32, &[usize])| Choice { cost: cost.into(), children: children.to_vec() };
-    Class { choices: choices.iter().map(choice).collect(), consumers: 1 }
+    Class { choices: choices.iter().map(choice).collect(), consumers: 1, position: 0 }
 }
 
 /// The cost of computing `roots` by `picks`, or `None` if they have a gap or a cycle.
@@ -79,7 +79,11 @@ fn random_graphs_with_cycles_are_extracted_as_brute_force_does() {
             children: (0..below(3)).map(|_| below(6)).collect(),
         };
         let classes: Vec<Class> = (0..6)
-            .map(|_| Class { choices: (0..1 + below(3)).map(|_| choice(&mut below)).collect(), consumers: 1 })
+            .map(|_| Class {
+                choices: (0..1 + below(3)).map(|_| choice(&mut below)).collect(),
+                consumers: 1,
+                position: 0,
+            })
             .collect();
         assert_eq!(extracted_cost(&classes, &[0, 1]), brute_force(&classes, &[0, 1]), "{classes:?}");
     }
