@@ -12,6 +12,7 @@ mod prefetch;
 mod sequential;
 mod storage;
 mod tile;
+mod transpose;
 
 use dnnc_dialects::tensor::{LoopKind, Schedule};
 use dnnc_ir::func::{self, Func};

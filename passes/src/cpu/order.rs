@@ -109,7 +109,11 @@ fn outer_orders(space: &Space<'_>, extents: &[usize], tile: Tile, depth: Option<
         sizes.filter(|_| space.nest.reduction.is_some()).map(move |steps| (axis, steps * step))
     };
     let mut orders = vec![[&rows[..], &[columns]].concat()];
-    for (position, &row) in rows.iter().enumerate() {
+    // Along an axis that every operand of a product follows, nothing is reused, so it goes outermost.
+    let factors = || space.streams.iter().filter(|stream| stream.in_term);
+    let is_batch =
+        |&&(axis, _): &&Step| factors().count() > 1 && factors().all(|stream| stream.axes & 1 << axis != 0);
+    for (position, &row) in rows.iter().enumerate().skip(rows.iter().take_while(is_batch).count()) {
         let (outside, inside) = rows.split_at(position);
         orders.push([outside, &[columns], inside].concat());
         orders.extend(chunks(row).map(|chunk| [outside, &[chunk, columns], inside].concat()));
@@ -194,15 +198,19 @@ fn divisible<'s>(space: &Space<'_>, outer: &'s [Step]) -> &'s [Step] {
 pub(super) fn one_thread(extents: &[usize], outer: &[Step], threads: usize) -> (Vec<f64>, f64) {
     let mut own: Vec<f64> = extents.iter().map(|&extent| extent as f64).collect();
     let mut pieces = extents.to_vec();
-    let (mut left, mut tasks) = (threads as f64, 1.0);
+    let (mut left, mut tasks, mut full_tasks) = (threads as f64, 1, 1.0);
     for &(axis, step) in outer {
-        let trips = pieces[axis].div_ceil(step).max(1) as f64;
+        let trips = pieces[axis].div_ceil(step).max(1);
+        own[axis] /= left.min(trips as f64);
+        left /= left.min(trips as f64);
+        tasks = trips.saturating_mul(tasks);
+        full_tasks *= (pieces[axis] as f64 / step as f64).max(1.0);
         pieces[axis] = pieces[axis].min(step);
-        own[axis] /= trips.min(left);
-        (left, tasks) = (left / trips.min(left), tasks * trips);
     }
-    let tasks = tasks.min((threads * TASKS_PER_THREAD) as f64);
-    (own, (tasks / threads as f64).ceil() / tasks)
+    // Among many tasks the short ones even out. Among few, the busiest thread has only whole ones.
+    let even =
+        (1.0 + 0.5 * (threads - 1) as f64 / tasks.min(threads * TASKS_PER_THREAD) as f64) / threads as f64;
+    (own, if tasks >= 4 * threads { even } else { (tasks.div_ceil(threads) as f64 / full_tasks).min(1.0) })
 }
 
 /// Divides the outer loops into parallel ones that make about `wanted` tasks, and the rest.

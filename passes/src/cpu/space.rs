@@ -29,6 +29,8 @@ pub(super) struct Stream<'k> {
     /// Along each axis of the buffer, the least and the greatest constant of the accesses.
     pub spread: Vec<Interval>,
     pub address: AffineExpr,
+    /// For each iterator, how far the address moves when it goes from 0 to 1.
+    pub steps: Vec<u64>,
     pub count: usize,
     pub axes: AxisSet,
     /// The axes that computed subscripts depend on.
@@ -114,11 +116,13 @@ impl<'k> Space<'k> {
         };
         let position = self.streams.iter().position(alike).unwrap_or_else(|| {
             let buffer = &kernel.buffers[access.buffer];
+            let address = buffer.layout.address(&buffer.shape, &index).simplify(&self.nest.ranges());
             self.streams.push(Stream {
                 id: access.buffer,
                 buffer,
                 spread: index.iter().map(|at| Interval { low: at.offset(), high: at.offset() }).collect(),
-                address: buffer.layout.address(&buffer.shape, &index).simplify(&self.nest.ranges()),
+                steps: first_steps(&address, self.nest.extents.len()),
+                address,
                 index: index.clone(),
                 count: 0,
                 axes: 0,
@@ -158,10 +162,7 @@ impl<'k> Space<'k> {
         };
         iterators.sort_by_key(|&iterator| {
             let reduced = iterator >= nest.parallel;
-            (
-                reduced,
-                std::cmp::Reverse(leader(reduced).map_or(0, |stream| first_step(&stream.address, iterator))),
-            )
+            (reduced, std::cmp::Reverse(leader(reduced).map_or(0, |stream| stream.steps[iterator])))
         });
         let fused = iterators.chunk_by(|&outer, &inner| self.can_fuse(outer, inner)).map(<[usize]>::to_vec);
         let axis = |iterators: Axis| SpaceAxis {
@@ -215,6 +216,11 @@ impl<'k> Space<'k> {
         (0..self.axes.len()).filter(move |&axis| self.axes[axis].reduced == reduced)
     }
 
+    /// How far a stream's address moves with the first step along an axis.
+    pub fn step(&self, stream: &Stream<'_>, axis: usize) -> u64 {
+        self.axes[axis].iterators.last().map_or(0, |&iterator| stream.steps[iterator])
+    }
+
     /// The size of the widest element that is computed in every lane.
     pub fn element_bytes(&self) -> usize {
         let written =
@@ -223,10 +229,11 @@ impl<'k> Space<'k> {
     }
 }
 
-/// How far an address moves when an iterator goes from 0 to 1.
-fn first_step(address: &AffineExpr, iterator: usize) -> u64 {
-    let at = |value: i64| address.substitute(&|dim| if dim == iterator { value } else { 0 }.into()).offset();
-    at(1).abs_diff(at(0))
+fn first_steps(address: &AffineExpr, iterators: usize) -> Vec<u64> {
+    let at = |moved: Option<usize>| {
+        address.evaluate(&(0..iterators).map(|dim| i64::from(Some(dim) == moved)).collect::<Vec<_>>())
+    };
+    (0..iterators).map(|iterator| at(Some(iterator)).abs_diff(at(None))).collect()
 }
 
 fn period(address: &AffineExpr, axis: &[usize]) -> Option<usize> {

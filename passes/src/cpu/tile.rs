@@ -17,6 +17,8 @@ const LOOP_INSTRUCTIONS: f64 = 2.0;
 const TILE_CYCLES: f64 = 12.0;
 /// The cycles that combining the lanes of an accumulator takes.
 const ACROSS_LANES_CYCLES: f64 = 5.0;
+/// Addresses that differ by a multiple of this compete for the same few lines of the first-level cache.
+const ALIASING_BYTES: u64 = 2048;
 /// The most vectors side by side in a tile.
 const MAX_VECTORS: usize = 4;
 
@@ -66,7 +68,14 @@ fn shapes(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize], axis: usize, la
     if space.nest.reduction.is_none() {
         // Nothing is reused, so more than one vector only saves counting. Code is kept small.
         let size: f64 = space.work.iter().map(|work| work.cost + work.lane_cost).sum();
-        return vec![tile(if size < 8.0 && space.nest.writes.len() == 1 { widest.min(2) } else { 1 }, None)];
+        let is_small = size < 8.0 && space.nest.writes.len() == 1;
+        // Rows that are consecutive in the result can be transposed on the way out.
+        let written = space.streams.iter().filter(|stream| stream.is_write && space.nest.writes.len() == 1);
+        let across = written.flat_map(|stream| {
+            space.positions(false).filter(move |&other| other != axis && space.step(stream, other) == 1)
+        });
+        let squares = across.map(|rows| tile(1, Some((rows, lanes.min(extents[rows])))));
+        return squares.chain([tile(if is_small { widest.min(2) } else { 1 }, None)]).collect();
     }
     let mut shapes = Vec::new();
     // With no rows, it takes more vectors to hide the latency.
@@ -172,6 +181,19 @@ impl<'a> Model<'a> {
             + if self.space.nest.reduction.is_some() { TILE_CYCLES } else { 0.0 }
     }
 
+    /// How many of a tile's scattered vectors are stored together, because their lanes are consecutive.
+    fn transposed(&self, stream: &Stream<'_>, tile: Tile, rows: usize) -> usize {
+        let is_plain = stream.is_write && self.space.nest.writes.iter().all(|write| write.guards.is_empty());
+        let consecutive = match (tile.rows, stream.buffer.layout.order.last()) {
+            (Some((axis, _)), _) if self.space.step(stream, axis) == 1 => rows,
+            (_, Some(&last)) if stream.buffer.layout.blocks.is_empty() => {
+                (stream.spread[last].high - stream.spread[last].low) as usize + 1
+            }
+            _ => 1,
+        };
+        if is_plain { consecutive.min(tile.lanes) } else { 1 }
+    }
+
     /// The cycles of one step of the reduction, or of what comes after it, on `rows` by `width` points.
     fn issue(&self, tile: Tile, rows: usize, width: usize, in_term: bool) -> f64 {
         let copies = |axes: AxisSet, along: usize| {
@@ -189,9 +211,17 @@ impl<'a> Model<'a> {
         for (stream, &scattered) in
             self.space.streams.iter().zip(&self.scattered).filter(|(stream, _)| stream.in_term == in_term)
         {
-            let accesses = stream.count as f64 * copies(stream.axes, if scattered { width } else { vectors });
+            let whole = stream.count as f64 * copies(stream.axes, vectors);
+            let mut accesses = whole;
+            if scattered {
+                let together = self.transposed(stream, tile, rows) as f64;
+                accesses = stream.count as f64 * copies(stream.axes, width) / together;
+                arithmetic += 1.5 * (accesses + whole * together.log2());
+                // Lanes that fall in the same set of the first-level cache evict one another.
+                let apart = self.space.step(stream, tile.axis) * stream.buffer.dtype.size() as u64;
+                accesses *= if apart.is_multiple_of(ALIASING_BYTES) { 3.0 } else { 1.0 };
+            }
             *(if stream.is_write { &mut stores } else { &mut loads }) += accesses;
-            arithmetic += if scattered { 1.5 * accesses } else { 0.0 };
         }
         let bounds = [
             arithmetic / PORTS,

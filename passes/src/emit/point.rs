@@ -8,6 +8,7 @@ use dnnc_ir::{AffineExpr, Interval, Scalar, Value};
 
 use super::code::Code;
 use super::storage::Storage;
+use super::transpose::Strided;
 use crate::stage::{BufferId, Expr, ExprId, Guard, Load, Nest, Subscript, Write};
 
 /// The lanes of a vector of points.
@@ -249,8 +250,8 @@ impl<'a> Point<'a> {
         code.spread(value, self.lane_count())
     }
 
-    /// Stores `value` where `write` goes.
-    pub fn store(&self, code: &mut Code<'_>, write: &Write, value: Value) {
+    /// Stores `value` where `write` goes, or leaves that to `later` if its lanes lie apart.
+    pub fn store(&self, code: &mut Code<'_>, write: &Write, value: Value, later: &mut Vec<Strided>) {
         let Some(access) = self.destination(code, write) else { return };
         let put = |code: &mut Code<'_>, access: &Access<'_>, value: Value| {
             let (mut operands, offset) = access.storage.place(code, &access.address);
@@ -264,6 +265,19 @@ impl<'a> Point<'a> {
                 let vector = code.spread(value, Some(lanes.count));
                 put(code, &Access { address: lanes.pick(&access.address, 0), ..access }, vector);
             }
+            Some(lanes)
+                if access.guards.is_empty()
+                    && let Some(stride) = access.address.stride(lanes.symbol) =>
+            {
+                let (first, vector) = (lanes.pick(&access.address, 0), code.spread(value, Some(lanes.count)));
+                later.push(Strided {
+                    memory: access.storage.memory,
+                    first,
+                    stride,
+                    lanes: lanes.count,
+                    vector,
+                });
+            }
             Some(lanes) => {
                 for lane in 0..lanes.count {
                     if let Some(access) = self.in_lane(code, &access, lane) {
@@ -276,7 +290,7 @@ impl<'a> Point<'a> {
     }
 
     /// Computes and stores the values of all of the nest's writes.
-    pub fn write_all(&mut self, code: &mut Code<'_>) {
+    pub fn write_all(&mut self, code: &mut Code<'_>, later: &mut Vec<Strided>) {
         let nest = self.nest;
         let live: Vec<_> = nest
             .writes
@@ -293,7 +307,7 @@ impl<'a> Point<'a> {
             }
             self.compute(code, &needed, write.value);
             let value = self.value(code, write.value);
-            self.store(code, write, value);
+            self.store(code, write, value, later);
         }
     }
 }

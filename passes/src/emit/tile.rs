@@ -8,15 +8,14 @@ use dnnc_ir::{AffineExpr, Interval, Value};
 use super::code::Code;
 use super::nest::{Level, NestEmitter, Place};
 use super::point::{Lanes, Point};
+use super::transpose::{self, Strided};
 use crate::stage::{Expr, Reduction};
 
 impl NestEmitter<'_> {
     pub(super) fn emit_tile(&self, code: &mut Code<'_>, place: &Place<'_>) {
         let cells = self.cells(place);
         let Some(reduction) = &self.nest.reduction else {
-            return cells
-                .iter()
-                .for_each(|cell| self.point(code, cell, self.parallel_lanes()).write_all(code));
+            return self.store(code, &cells, |code, _, point, later| point.write_all(code, later));
         };
         let (write, identity) = (&self.nest.writes[0], reduction.combiner.identity(reduction.dtype));
         // Reduction loops outside the run give this tile only a part of the reduction to do.
@@ -50,23 +49,35 @@ impl NestEmitter<'_> {
             results = results.chunks(slots).zip(earlier).map(gather).collect();
         }
 
-        let points = |code: &mut Code<'_>| -> Vec<Point<'_>> {
-            let point = |(cell, &result)| Point {
-                reduced: Some(result),
-                ..self.point(code, cell, self.parallel_lanes())
-            };
-            cells.iter().zip(&results).map(point).collect()
-        };
         code.branch(
             &[finishes],
-            |code| points(code).iter_mut().for_each(|point| point.write_all(code)),
             |code| {
-                points(code)
-                    .iter()
-                    .zip(&results)
-                    .for_each(|(point, &result)| point.store(code, write, result))
+                self.store(code, &cells, |code, cell, point, later| {
+                    point.reduced = Some(results[cell]);
+                    point.write_all(code, later);
+                })
+            },
+            |code| {
+                self.store(code, &cells, |code, cell, point, later| {
+                    point.store(code, write, results[cell], later)
+                })
             },
         );
+    }
+
+    /// Lets `write` store at each cell, given its number, and then makes the stores that were left for later.
+    fn store(
+        &self,
+        code: &mut Code<'_>,
+        cells: &[Place<'_>],
+        write: impl Fn(&mut Code<'_>, usize, &mut Point<'_>, &mut Vec<Strided>),
+    ) {
+        let mut later = Vec::new();
+        for (number, cell) in cells.iter().enumerate() {
+            let mut point = self.point(code, cell, self.parallel_lanes());
+            write(code, number, &mut point, &mut later);
+        }
+        transpose::store_all(code, later);
     }
 
     fn vector_level(&self) -> Option<&Level> {
