@@ -305,3 +305,10 @@ def test_a_pad_is_not_a_windows_own_padding(check, mode, value):
     body = f'p = Pad<mode="{mode}">(x, pads, value) a = MaxPool{pool} b = AveragePool{pool} c = Conv(p, w)'
     expected = {"a": windows.max((3, 5)), "b": windows.mean((3, 5)), "c": conv(padded, w)}
     check(body, {"x": x}, expected, w=w, pads=ints(0, 0, 1, 1, 0, 0, 1, 1), value=np.float32(value))
+
+
+def test_concat_of_repeated_constant_and_empty_parts(check):
+    x, w, empty = normal(2, 3), normal(2, 600), normal(2, 0)
+    body = "r = Relu(x) y = Concat<axis=1>(x, r, e, x, w, r) z = Concat<axis=1>(e, e)"
+    y = np.hstack([x, np.maximum(x, 0), x, w, np.maximum(x, 0)])
+    check(body, {"x": x, "e": empty}, {"y": y, "z": empty, "r": np.maximum(x, 0)}, w=w)
