@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use dnnc_dialects::scalar::{self, Function};
 use dnnc_dialects::tensor::{self, Generic};
-use dnnc_ir::{AffineExpr, Interval, Module, OpId, OpRef, Result, Scalar, Value};
+use dnnc_ir::{AffineExpr, Interval, Module, OpId, OpRef, Result, Scalar, Use, Value};
 use indexmap::IndexSet;
 
 use super::roles::Roles;
@@ -35,14 +35,18 @@ pub(crate) fn flatten(kernel: OpRef<'_>, is_constant: impl Fn(Value) -> bool) ->
     for op in module.ops(kernel.body()) {
         if flattener.roles.stored.contains(&op.id()) {
             let anchor = flattener.roles.anchors.get(&op.id()).map_or(op, |&anchor| module.op(anchor));
-            stages.push(Stage::Nest(flattener.nest(op, anchor)?));
-            holders.push(anchor.id());
+            // A part that a concatenation repeats is written once for each of its places.
+            let parts = parts(module, op.result()).iter().copied().map(Some);
+            for part in parts.clone().chain((parts.len() == 0).then_some(None)) {
+                stages.push(Stage::Nest(flattener.nest(op, anchor, part)?));
+                holders.push(anchor.id());
+            }
         } else if let Some(sequential) = sequential(op) {
             let buffers = op.operands().iter().chain(op.results()).map(|&value| flattener.buffer(value));
             stages.push(Stage::Sequential(sequential, buffers.collect()));
         } else if op.is::<tensor::Concat>() {
             let written_in_place = |&part| {
-                module.producer(part).is_some_and(OpRef::is::<Generic>) && module.uses(part).len() == 1
+                module.producer(part).is_some_and(OpRef::is::<Generic>) && !parts(module, part).is_empty()
             };
             if !op.operands().iter().all(written_in_place) {
                 return Err(op.error("needs each part from a 'tensor.generic' with no other use"));
@@ -61,6 +65,11 @@ fn sequential(op: OpRef<'_>) -> Option<Sequential> {
 
 fn generic(op: OpRef<'_>) -> &Generic {
     op.get().expect("only structured ops are stored, anchored or inlined")
+}
+
+/// The uses of a value, if all of them are as parts of concatenations.
+fn parts(module: &Module, value: Value) -> &[Use] {
+    if module.users(value).all(OpRef::is::<tensor::Concat>) { module.uses(value) } else { &[] }
 }
 
 struct Flattener<'m> {
@@ -99,8 +108,13 @@ impl Flattener<'_> {
     }
 
     /// Where an element of a stored value goes. The parts of a concatenation go straight into the whole.
-    fn destination(&mut self, value: Value, mut index: Vec<AffineExpr>) -> (BufferId, Vec<AffineExpr>) {
-        if let [usage] = self.module.uses(value)
+    fn destination(
+        &mut self,
+        value: Value,
+        part: Option<Use>,
+        mut index: Vec<AffineExpr>,
+    ) -> (BufferId, Vec<AffineExpr>) {
+        if let Some(usage) = part
             && let whole = self.module.op(usage.op)
             && let Some(&tensor::Concat { axis }) = whole.get()
         {
@@ -114,7 +128,7 @@ impl Flattener<'_> {
     }
 
     /// The nest that stores `root`'s result, over the iterators of `anchor`, which may be `root` itself.
-    fn nest(&mut self, root: OpRef<'_>, anchor: OpRef<'_>) -> Result<Nest> {
+    fn nest(&mut self, root: OpRef<'_>, anchor: OpRef<'_>, part: Option<Use>) -> Result<Nest> {
         let op = generic(anchor);
         let (extents, result) = (op.extents(), self.module.tensor_type(anchor.result()));
         let ranges: Vec<Interval> = extents.iter().map(|&extent| Interval::below(extent)).collect();
@@ -148,7 +162,7 @@ impl Flattener<'_> {
             inliner.known.insert((anchor.result(), index.clone()), value);
             let value = if root.id() == anchor.id() { value } else { inliner.body(root, &index)?[0] };
             let guards = inliner.bounds(&index, result.shape());
-            let (buffer, index) = inliner.flattener.destination(root.result(), index);
+            let (buffer, index) = inliner.flattener.destination(root.result(), part, index);
             writes.push(Write { buffer, index, value, guards });
         }
         let exprs = inliner.exprs.into_iter().collect();
