@@ -3,11 +3,12 @@
 use std::fmt;
 
 use dnnc_tensor::{DType, Shape, Storage, Tensor, TensorError, element_count};
+use serde::{Deserialize, Serialize};
 
 use crate::{RunError, quoted};
 
 /// One input or output. It displays as its type, such as `f32[1, 1000]`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorSpec {
     /// The name in the source model.
     pub name: String,
@@ -53,7 +54,7 @@ impl fmt::Display for TensorSpec {
 }
 
 /// What a model takes and gives.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
     /// The inputs, in the order in which a run takes them.
     pub inputs: Vec<TensorSpec>,

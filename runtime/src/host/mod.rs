@@ -3,12 +3,14 @@
 mod cpu;
 mod executable;
 mod loader;
+mod module;
 mod program;
 mod workspace;
 
 pub use cpu::has_cpu_feature;
 pub use executable::HostExecutable;
 pub use loader::ObjectError;
+pub use module::TARGET;
 pub use program::{Argument, Kernel, KernelError, Phase, Program, Space};
 
 use crate::quoted;
@@ -18,6 +20,10 @@ use crate::quoted;
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum LoadError {
+    #[error("the module is for the target '{0}', not '{TARGET}'")]
+    WrongTarget(String),
+    #[error("the module's plan is malformed: {0}")]
+    Plan(String),
     #[error("this CPU lacks {}, which the model was compiled for; compile it for this CPU", quoted(.0))]
     MissingFeatures(Vec<String>),
     #[error("the model was compiled for the CPU feature '{0}', which this runtime cannot detect")]

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use dnnc_tensor::Tensor;
+use serde::{Deserialize, Serialize};
 
 use super::LoadError;
 use crate::Signature;
@@ -30,7 +31,7 @@ pub struct Program {
 }
 
 /// One step of a program.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel {
     /// The name in reports and profiles.
     pub name: String,
@@ -43,7 +44,7 @@ pub struct Kernel {
 }
 
 /// A buffer that a kernel reads or writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Argument {
     /// The memory that holds it.
     pub space: Space,
@@ -54,7 +55,8 @@ pub struct Argument {
 }
 
 /// A block of memory, aligned to 64 bytes. Kernels write only to outputs and to the arena.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Space {
     /// An input, by its position in the signature.
     Input(usize),
@@ -86,7 +88,7 @@ impl fmt::Display for Space {
 /// `scratch` is aligned to 64 bytes and private to the thread. The function returns 0, or `n` for a fault
 /// whose text is `messages[n - 1]`. A fault stops the run at the end of its phase, and that of the lowest
 /// task is reported, so the error does not depend on the number of threads.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Phase {
     /// A global function of one of the objects. Many phases may share one.
     pub symbol: String,

@@ -1,10 +1,11 @@
-//! Tests of the runtime through its public interface. Kernels are C, compiled by the system's `cc`.
+//! Tests of the runtime through its public interface. Kernels are C, compiled by `$CC` or the system's `cc`.
 #![allow(unsafe_code)]
 
 mod allocations;
 mod files;
 mod host;
 mod loader;
+mod module;
 mod signature;
 
 use std::fs;
@@ -25,7 +26,7 @@ const PRELUDE: &str = "
 fn compile(source: &str, flags: &[&str]) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("kernel.c"), format!("{PRELUDE}{source}")).unwrap();
-    let mut cc = Command::new("cc");
+    let mut cc = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
     cc.args(["-c", "-O1", "-fPIC", "-fno-stack-protector", "-U_FORTIFY_SOURCE"]).args(flags).arg("kernel.c");
     let output = cc.current_dir(&folder).output().expect("these tests need cc");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

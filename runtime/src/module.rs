@@ -1,0 +1,154 @@
+//! Compiled modules: a model that needs no more compiling, in memory and as a `.dnn` file.
+
+mod index;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use dnnc_file::{Digest, Digester};
+use dnnc_tensor::{ALIGNMENT, Tensor};
+
+use self::index::Index;
+use crate::Signature;
+use crate::files::{FileError, write_whole};
+
+/// The magic bytes, the version, and the lengths of the index and of the file.
+const HEADER_BYTES: usize = 32;
+const CHECKSUM_BYTES: usize = size_of::<Digest>();
+
+/// A model compiled for some target. Only that target's runtime can read [`Self::code`].
+///
+/// The code may be native, so a module is to be trusted as a program is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CompiledModule {
+    /// The target's name, such as `host`.
+    pub target: String,
+    /// The inputs and outputs.
+    pub signature: Signature,
+    /// Inputs whose elements decided a shape. The code is right for these values only.
+    pub fixed_inputs: Vec<(String, Tensor)>,
+    /// The code, in as many parts as the target likes.
+    pub code: Vec<Vec<u8>>,
+    /// Weights and tables. Large ones are mapped from a file, not copied.
+    pub constants: Vec<Tensor>,
+    /// Whatever else is known of it, by name. Running needs none of it.
+    pub metadata: BTreeMap<String, Vec<u8>>,
+}
+
+impl CompiledModule {
+    /// What every module file starts with.
+    pub const MAGIC: [u8; 8] = *b"\x89DNN\r\n\x1a\n";
+
+    /// The version of the file format, which `docs/deploying.md` describes.
+    pub const VERSION: u64 = 1;
+
+    /// Reads a file, once its version, length and checksum are found to be right.
+    ///
+    /// While the constants live the file may be replaced or removed, but not edited in place.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        let path = path.as_ref();
+        Self::read(path).map_err(|cause| FileError::Read { path: path.into(), cause })
+    }
+
+    /// Writes a file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        write_whole(path, |out| self.write(out))
+    }
+
+    /// Writes what [`Self::save`] puts in a file.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (index, blobs) = Index::encode(self);
+        let words = [Self::VERSION, index.len() as u64, file_bytes(&index, &blobs)];
+        let head = [&Self::MAGIC, words.map(u64::to_le_bytes).as_flattened(), &index].concat();
+
+        let mut checksum = Digester::default();
+        for part in [&head[..]].into_iter().chain(blobs) {
+            for bytes in [part, &[0; ALIGNMENT][..padded(part.len()) - part.len()]] {
+                checksum.update(bytes);
+                out.write_all(bytes)?;
+            }
+        }
+        out.write_all(&checksum.finish().0)
+    }
+
+    /// The size of its file.
+    pub fn file_bytes(&self) -> u64 {
+        let (index, blobs) = Index::encode(self);
+        file_bytes(&index, &blobs)
+    }
+
+    fn read(path: &Path) -> io::Result<Self> {
+        // Opening a FIFO would wait for a writer.
+        if !path.metadata()?.is_file() {
+            return Err(refusal("a module must be a regular file"));
+        }
+        let file = File::open(path)?;
+        let (index_bytes, body) = read_header(&file)?;
+        let mut checksum = Digest([0; CHECKSUM_BYTES]);
+        file.read_exact_at(&mut checksum.0, body as u64)?;
+        if checksum != Digest::of_file(&file, body as u64)? {
+            return Err(refusal("the module is damaged: its checksum does not match"));
+        }
+
+        let mut index = vec![0; index_bytes];
+        file.read_exact_at(&mut index, HEADER_BYTES as u64)?;
+        let index: Index = serde_json::from_slice(&index).map_err(malformed)?;
+        index.read(&file, data_start(index_bytes)..body)
+    }
+}
+
+/// Checks the header, and gives the lengths of the index and of all that the checksum covers.
+fn read_header(file: &File) -> io::Result<(usize, usize)> {
+    let size = file.metadata()?.len();
+    let mut header = [[0; 8]; HEADER_BYTES / 8];
+    let present = size.min(HEADER_BYTES as u64) as usize;
+    file.read_exact_at(&mut header.as_flattened_mut()[..present], 0)?;
+    if header[0] != CompiledModule::MAGIC {
+        return Err(refusal("it is not a dnnc module"));
+    }
+    if present < HEADER_BYTES {
+        return Err(refusal("the module is cut short"));
+    }
+    let [_, version, index_bytes, length] = header.map(u64::from_le_bytes);
+    if version != CompiledModule::VERSION {
+        let advice = if version > CompiledModule::VERSION { "use a newer dnnc" } else { "compile it again" };
+        return Err(refusal(format!(
+            "the module has format version {version}, but this build reads version {}; {advice}",
+            CompiledModule::VERSION
+        )));
+    }
+    if size != length {
+        let fault = if size < length { "cut short" } else { "damaged" };
+        return Err(refusal(format!("the module is {fault}: it has {size} bytes, and should have {length}")));
+    }
+    match size.checked_sub(CHECKSUM_BYTES as u64) {
+        Some(body) if index_bytes < body && data_start(index_bytes as usize) as u64 <= body => {
+            Ok((index_bytes as usize, body as usize))
+        }
+        _ => Err(refusal("the module is damaged: its index runs past its end")),
+    }
+}
+
+fn file_bytes(index: &[u8], blobs: &[&[u8]]) -> u64 {
+    let data: usize = blobs.iter().map(|blob| padded(blob.len())).sum();
+    (data_start(index.len()) + data + CHECKSUM_BYTES) as u64
+}
+
+fn data_start(index_bytes: usize) -> usize {
+    padded(HEADER_BYTES + index_bytes)
+}
+
+fn padded(bytes: usize) -> usize {
+    bytes.next_multiple_of(ALIGNMENT)
+}
+
+fn refusal(reason: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.to_string())
+}
+
+fn malformed(cause: impl std::fmt::Display) -> io::Error {
+    refusal(format!("the module's index is malformed: {cause}"))
+}

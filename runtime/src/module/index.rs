@@ -1,0 +1,137 @@
+//! The index of a module file, which says where each of its blobs lies. It is stored as JSON, and a reader
+//! ignores the keys that it does not know.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use dnnc_tensor::{DType, Storage, Tensor};
+use serde::{Deserialize, Serialize};
+
+use super::{CompiledModule, malformed, padded};
+use crate::Signature;
+
+/// Smaller tensors are copied, since a process may have only so many mappings.
+const MAP_THRESHOLD: usize = 128 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Index {
+    target: String,
+    signature: Signature,
+    fixed_inputs: Vec<(String, StoredTensor)>,
+    code: Vec<Blob>,
+    constants: Vec<StoredTensor>,
+    metadata: BTreeMap<String, Blob>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Blob {
+    /// The distance from the first blob.
+    offset: usize,
+    bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    data: Blob,
+}
+
+impl Index {
+    /// A module's index, and its blobs in the order of the file.
+    pub(super) fn encode(module: &CompiledModule) -> (Vec<u8>, Vec<&[u8]>) {
+        let CompiledModule { target, signature, fixed_inputs, code, constants, metadata } = module;
+        let mut layout = Layout::default();
+        let index = Self {
+            target: target.clone(),
+            signature: signature.clone(),
+            fixed_inputs: fixed_inputs
+                .iter()
+                .map(|(name, value)| (name.clone(), layout.tensor(value)))
+                .collect(),
+            code: code.iter().map(|part| layout.blob(part)).collect(),
+            metadata: metadata.iter().map(|(name, value)| (name.clone(), layout.blob(value))).collect(),
+            constants: constants.iter().map(|constant| layout.tensor(constant)).collect(),
+        };
+        (serde_json::to_vec(&index).expect("an index is plain data"), layout.blobs)
+    }
+
+    /// The module whose blobs lie in this range of a file.
+    pub(super) fn read(self, file: &File, range: Range<usize>) -> io::Result<CompiledModule> {
+        let data = Data { file, range };
+        Ok(CompiledModule {
+            target: self.target,
+            signature: self.signature,
+            fixed_inputs: (self.fixed_inputs.into_iter())
+                .map(|(name, value)| Ok((name, data.tensor(&value)?)))
+                .collect::<io::Result<_>>()?,
+            code: self.code.into_iter().map(|part| data.bytes(part)).collect::<io::Result<_>>()?,
+            constants: self.constants.iter().map(|stored| data.tensor(stored)).collect::<io::Result<_>>()?,
+            metadata: (self.metadata.into_iter())
+                .map(|(name, value)| Ok((name, data.bytes(value)?)))
+                .collect::<io::Result<_>>()?,
+        })
+    }
+}
+
+/// Gives blobs their places, one after another.
+#[derive(Default)]
+struct Layout<'a> {
+    blobs: Vec<&'a [u8]>,
+    end: usize,
+}
+
+impl<'a> Layout<'a> {
+    fn blob(&mut self, bytes: &'a [u8]) -> Blob {
+        let blob = Blob { offset: self.end, bytes: bytes.len() };
+        self.blobs.push(bytes);
+        self.end += padded(bytes.len());
+        blob
+    }
+
+    fn tensor(&mut self, tensor: &'a Tensor) -> StoredTensor {
+        StoredTensor {
+            dtype: tensor.dtype(),
+            shape: tensor.shape().to_vec(),
+            data: self.blob(tensor.bytes()),
+        }
+    }
+}
+
+/// The part of a file that holds the blobs.
+struct Data<'a> {
+    file: &'a File,
+    range: Range<usize>,
+}
+
+impl Data<'_> {
+    /// Where a blob starts in the file.
+    fn position(&self, Blob { offset, bytes }: Blob) -> io::Result<u64> {
+        match offset.checked_add(bytes) {
+            Some(end) if end <= self.range.len() => Ok((self.range.start + offset) as u64),
+            _ => Err(malformed(format!("the {bytes} bytes at offset {offset} run past the end"))),
+        }
+    }
+
+    fn bytes(&self, blob: Blob) -> io::Result<Vec<u8>> {
+        let position = self.position(blob)?;
+        let mut bytes = vec![0; blob.bytes];
+        self.file.read_exact_at(&mut bytes, position).map(|()| bytes)
+    }
+
+    fn tensor(&self, &StoredTensor { dtype, ref shape, data }: &StoredTensor) -> io::Result<Tensor> {
+        let tensor = if data.bytes < MAP_THRESHOLD {
+            Tensor::from_bytes(dtype, shape, &self.bytes(data)?)
+        } else {
+            Tensor::from_storage(
+                dtype,
+                shape,
+                Storage::map_range(self.file, self.position(data)?, data.bytes)?,
+            )
+        };
+        tensor.map_err(malformed)
+    }
+}
