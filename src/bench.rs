@@ -24,7 +24,7 @@ pub struct Bench {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Timing {
-    /// How long importing and compiling took.
+    /// How long it took to read the model and make it ready to run, be that afresh or from the cache.
     pub compile: Duration,
     /// The median run.
     pub median: Duration,

@@ -1,12 +1,14 @@
 //! Takes a module through a target's pipeline, and loads the result.
 
+mod module;
+
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use dnnc_backend::{Backend, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
 use dnnc_passes::{Level, PipelineOptions};
-use dnnc_runtime::{Executable, ThreadPool};
+use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
 
 use crate::backends::{backends, registries};
 use crate::inputs::Given;
@@ -77,10 +79,21 @@ impl Compiler {
 
     /// Makes a module that has been lowered ready to run.
     pub fn load(&self, instance: Instance, pool: Arc<ThreadPool>) -> Result<Box<dyn Executable>> {
-        let options = self.pipeline.target_options();
-        let context =
-            LoadContext { registry: self.registry.clone(), options, pool, poison: self.options.poison };
-        let loaded = self.backend.load(instance.module, &context);
+        let loaded = self.backend.load(instance.module, &self.context(pool));
         loaded.map_err(|diagnostic| Error::model(diagnostic, instance.source.as_deref()))
+    }
+
+    /// Makes a compiled module ready to run.
+    pub fn load_compiled(
+        &self,
+        module: CompiledModule,
+        pool: Arc<ThreadPool>,
+    ) -> Result<Box<dyn Executable>> {
+        Ok(self.backend.load_compiled(module, &self.context(pool))?)
+    }
+
+    fn context(&self, pool: Arc<ThreadPool>) -> LoadContext {
+        let options = self.pipeline.target_options();
+        LoadContext { registry: self.registry.clone(), options, pool, poison: self.options.poison }
     }
 }

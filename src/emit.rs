@@ -1,14 +1,17 @@
-//! Shows what the compiler makes of a model: its IR at each level, and its backend's listings.
+//! Shows what the compiler makes of a model: its IR at each level, its module, and its backend's listings.
 
 use std::path::Path;
 
+use dnnc_backend::MODULE_FORMAT;
 use dnnc_ir::Module;
 use dnnc_ir::text::{self, PrintOptions};
 use dnnc_passes::Level;
+use dnnc_runtime::CompiledModule;
 use dnnc_runtime::files::{FileError, write_whole};
 
 use crate::compiler::Compiler;
 use crate::error::quoted;
+use crate::inputs::Given;
 use crate::{Error, Inputs, Model, Options, Result};
 
 /// How IR is written. Listings in other languages have only one form.
@@ -39,14 +42,18 @@ pub struct Artifact(Contents);
 enum Contents {
     Ir(Module),
     Listing(Vec<u8>),
+    Compiled(CompiledModule),
 }
 
 impl Artifact {
-    /// All of it as text, weights included.
+    /// All of it as text, weights included. A compiled module has no text, and gives a line about itself.
     pub fn text(&self, form: Form) -> String {
         match &self.0 {
             Contents::Ir(module) => text::print(module, form.print_options()),
             Contents::Listing(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+            Contents::Compiled(module) => {
+                format!("a module of {} bytes for target '{}'\n", module.file_bytes(), module.target)
+            }
         }
     }
 
@@ -57,13 +64,14 @@ impl Artifact {
             Contents::Ir(module) => text::save(module, form.print_options(), path)
                 .map_err(|cause| FileError::Write { path: path.into(), cause }),
             Contents::Listing(bytes) => write_whole(path, |out| out.write_all(bytes)),
+            Contents::Compiled(module) => module.save(path),
         }?)
     }
 }
 
 impl Model {
-    /// Compiles as far as `kind`: the IR level `graph`, `tensor` or `loop`, or a listing of the target's
-    /// own, which for `host` is `llvm` or `asm`.
+    /// Compiles as far as `kind`: the IR level `graph`, `tensor` or `loop`, a `module` that
+    /// [`Model::load`] reads back, or a listing of the target's own, which for `host` is `llvm` or `asm`.
     ///
     /// `inputs` serve only to decide shapes, so any or all may be left out.
     pub fn emit(self, kind: &str, inputs: Inputs<'_>, options: &Options) -> Result<Artifact> {
@@ -80,6 +88,10 @@ impl Model {
                 "target '{}' cannot emit '{kind}'; it emits {kinds}",
                 backend.name()
             )));
+        }
+        if kind == MODULE_FORMAT {
+            let specs = self.inputs.clone();
+            return Ok(Artifact(Contents::Compiled(compiler.module(self, &Given::new(&specs, inputs)?)?)));
         }
         let mut instance = compiler.instantiate(self, inputs)?;
         compiler.lower(&mut instance, level.unwrap_or(Level::Loop), |_| {})?;

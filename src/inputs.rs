@@ -76,7 +76,7 @@ pub enum InputError {
     #[error("input '{name}' holds the {} value {value}, which does not fit the model's {to}", .value.dtype())]
     Lossy { name: String, value: Scalar, to: DType },
     /// The session has let go of its model, so it cannot compile for another value of this input.
-    #[error("the session was compiled for another value of input '{0}'; make one for these inputs")]
+    #[error("the model was compiled for another value of input '{0}'; compile it for these inputs")]
     CompiledIn(String),
     /// Dimensions are unbound or bound twice over, or something that is bound or kept does not exist.
     #[error("{0}")]
@@ -137,6 +137,12 @@ impl<'a> Given<'a> {
 
     pub fn get(&self, name: &str) -> Option<&Tensor> {
         self.tensors.iter().find(|(spec, _)| spec.name == name).map(|(_, tensor)| &**tensor)
+    }
+
+    /// The tensors whose elements decide a shape, in the model's order.
+    pub fn deciding(&self) -> Vec<(String, Tensor)> {
+        let deciding = self.specs.iter().filter(|spec| spec.decides_shape);
+        deciding.filter_map(|spec| Some((spec.name.clone(), self.get(&spec.name)?.clone()))).collect()
     }
 
     /// The tensors in the order in which compiled code takes them.

@@ -1,16 +1,22 @@
 //! A model before it is compiled.
 
+mod unread;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use dnnc_ir::func::{self, Func};
 use dnnc_ir::text::{self, Source};
 use dnnc_ir::{Builder, Diagnostic, Module, Registry, Value};
 use dnnc_onnx::{Bindings, Dim, OnnxModel};
 use dnnc_runtime::files::FileError;
+use dnnc_runtime::{CompiledModule, TensorSpec};
 
+use self::unread::Unread;
+use crate::cache::Key;
 use crate::inputs::Given;
 use crate::{Error, InputError, InputSpec, Options, Result};
 
@@ -20,19 +26,23 @@ const PEEK: usize = 256;
 /// The most that is read from a pipe or a device, which may never end. No ONNX file is longer.
 const MAX_STREAM: u64 = 1 << 31;
 
-/// A network, from an ONNX file, IR text or a [`GraphBuilder`](crate::GraphBuilder). Clones share the weights.
+/// A network, from an ONNX file, IR text, a compiled module or a [`GraphBuilder`](crate::GraphBuilder).
+/// Clones share the weights.
 ///
 /// Whatever compiles a model takes it by value, so that each weight is freed once it has been repacked.
 #[derive(Clone)]
 pub struct Model {
     origin: Origin,
     pub(crate) inputs: Arc<[InputSpec]>,
+    pub(crate) read_time: Duration,
 }
 
 #[derive(Clone)]
 enum Origin {
     Onnx(Arc<OnnxModel>),
+    UnreadOnnx(Arc<Unread>),
     Ir(Box<Instance>),
+    Compiled(Arc<CompiledModule>),
 }
 
 /// A model with static shapes, at any level.
@@ -44,9 +54,26 @@ pub(crate) struct Instance {
 }
 
 impl Model {
-    /// Reads an ONNX file or IR text. The extension `.onnx` or `.mlir` tells which, or else the contents do.
+    /// Reads an ONNX file, IR text or a compiled module. The extension `.onnx`, `.mlir` or `.dnn` tells which,
+    /// or else the contents do.
+    ///
+    /// A module is native code, to be trusted as a program is. Its weights are mapped, so while it is in use
+    /// the file may be replaced, but not edited in place.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::read(path.as_ref(), |path| Ok(Self::imported(OnnxModel::load(path)?)))
+    }
+
+    /// As [`Model::load`], but only hashes an ONNX file's weights. They are read if the model has to be
+    /// compiled, which with a [cache](Options::cache) it may not; it is an error if they have changed by then.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read(path.as_ref(), |path| {
+            let (unread, outline) = Unread::open(path)?;
+            Ok(Self::new(outline.inputs.iter().map(declared), Origin::UnreadOnnx(unread.into())))
+        })
+    }
+
+    fn read(path: &Path, onnx_file: fn(&Path) -> Result<Self>) -> Result<Self> {
+        let start = Instant::now();
         // A pipe can be read only once.
         let is_stream = !path.is_file();
         let mut head = Vec::new();
@@ -54,17 +81,21 @@ impl Model {
             file.take(if is_stream { MAX_STREAM } else { PEEK as u64 }).read_to_end(&mut head)
         });
         read.map_err(|cause| FileError::Read { path: path.into(), cause })?;
-        let is_text = match path.extension().and_then(|extension| extension.to_str()) {
+        let extension = path.extension().and_then(|extension| extension.to_str());
+        let is_module = extension == Some("dnn") || head.starts_with(&CompiledModule::MAGIC);
+        let is_text = match extension {
             Some("mlir") => true,
             Some("onnx") => false,
             _ => head.iter().take(PEEK).all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace()),
         };
-        match (is_text, is_stream) {
+        let model = match (is_text, is_stream) {
+            _ if is_module => Ok(Self::from_compiled(CompiledModule::load(path)?)),
             (true, true) => Self::from_source(Source::from_bytes(&path.to_string_lossy(), head)?),
             (true, false) => Self::from_source(Source::read(path)?),
             (false, true) => Self::from_onnx(&head),
-            (false, false) => Ok(Self::imported(OnnxModel::load(path)?)),
-        }
+            (false, false) => onnx_file(path),
+        }?;
+        Ok(Self { read_time: start.elapsed(), ..model })
     }
 
     /// Reads the bytes of an ONNX file that has no external data.
@@ -84,15 +115,22 @@ impl Model {
         &self.inputs
     }
 
+    fn new(inputs: impl Iterator<Item = InputSpec>, origin: Origin) -> Self {
+        Self { inputs: inputs.collect(), origin, read_time: Duration::ZERO }
+    }
+
     fn imported(model: OnnxModel) -> Self {
-        let spec = |input: &dnnc_onnx::Input| InputSpec {
-            name: input.name.clone(),
-            dtype: input.dtype,
-            dims: input.dims.clone(),
-            decides_shape: input.decides_shape,
-            has_default: input.default.is_some(),
+        let model = Arc::new(model);
+        Self::new(model.inputs().iter().map(declared), Origin::Onnx(model.clone()))
+    }
+
+    fn from_compiled(module: CompiledModule) -> Self {
+        let module = Arc::new(module);
+        let spec = |input: &TensorSpec| InputSpec {
+            decides_shape: module.fixed_inputs.iter().any(|(name, _)| *name == input.name),
+            ..with_static_shape(input)
         };
-        Self { inputs: model.inputs().iter().map(spec).collect(), origin: Origin::Onnx(model.into()) }
+        Self::new(module.signature.inputs.iter().map(spec), Origin::Compiled(module.clone()))
     }
 
     fn from_source(source: Source) -> Result<Self> {
@@ -103,14 +141,34 @@ impl Model {
 
     pub(crate) fn from_instance(instance: Instance) -> Result<Self> {
         let signature = dnnc_backend::signature(&instance.module).map_err(|error| instance.error(error))?;
-        let inputs = signature.inputs.into_iter().map(|input| InputSpec {
-            name: input.name,
-            dtype: input.dtype,
-            dims: Some(input.shape.into_iter().map(Dim::Fixed).collect()),
-            decides_shape: false,
-            has_default: false,
-        });
-        Ok(Self { inputs: inputs.collect(), origin: Origin::Ir(instance.into()) })
+        Ok(Self::new(signature.inputs.iter().map(with_static_shape), Origin::Ir(instance.into())))
+    }
+
+    /// The compiled module that it is, if it is one.
+    pub(crate) fn compiled(&self) -> Option<&CompiledModule> {
+        if let Origin::Compiled(module) = &self.origin { Some(module) } else { None }
+    }
+
+    /// Adds to a key all that decides what [`Model::instantiate`] gives, but for the elements of inputs.
+    pub(crate) fn identify(
+        &self,
+        key: &mut Key,
+        registry: &Registry,
+        given: &Given<'_>,
+        options: &Options,
+    ) -> Result {
+        let Origin::UnreadOnnx(file) = &self.origin else {
+            let instance = self.clone().instantiate(registry, given, options)?;
+            key.add_bytes(text::fingerprint(&instance.module).as_bytes());
+            return Ok(());
+        };
+        // An input whose shape is declared changes nothing by being given, unless it replaces a default.
+        let is_fixed = |dims: &Vec<Dim>| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
+        let open =
+            self.inputs.iter().filter(|spec| spec.has_default || !spec.dims.as_ref().is_some_and(is_fixed));
+        let shapes: Vec<_> = open.map(|spec| given.get(&spec.name).map(|tensor| tensor.shape())).collect();
+        key.add((file.digest, shapes, &options.dims, &options.keep));
+        Ok(())
     }
 
     /// Whether the inputs of a run have a say in the code, once the options have had theirs.
@@ -119,7 +177,7 @@ impl Model {
         let open = |spec: &InputSpec| {
             spec.decides_shape || spec.dims.as_ref().is_none_or(|dims| dims.iter().any(unbound))
         };
-        self.inputs.iter().filter(|spec| !spec.has_default).any(open)
+        self.compiled().is_none() && self.inputs.iter().filter(|spec| !spec.has_default).any(open)
     }
 
     /// The module for these inputs, with the values to keep as further outputs.
@@ -130,6 +188,13 @@ impl Model {
         options: &Options,
     ) -> Result<Instance> {
         match self.origin {
+            Origin::UnreadOnnx(file) => {
+                Self { origin: Origin::Onnx(file.read()?), ..self }.instantiate(registry, given, options)
+            }
+            Origin::Compiled(_) => Err(Error::Option(
+                "a compiled module holds no IR to show or to check against; use the model that it came from"
+                    .into(),
+            )),
             Origin::Onnx(model) => {
                 let mut bindings = Bindings {
                     dims: options.dims.clone(),
@@ -161,6 +226,26 @@ impl Model {
 impl Instance {
     pub fn error(&self, diagnostic: Diagnostic) -> Error {
         Error::model(diagnostic, self.source.as_deref())
+    }
+}
+
+fn declared(input: &dnnc_onnx::Input) -> InputSpec {
+    InputSpec {
+        name: input.name.clone(),
+        dtype: input.dtype,
+        dims: input.dims.clone(),
+        decides_shape: input.decides_shape,
+        has_default: input.default.is_some(),
+    }
+}
+
+fn with_static_shape(input: &TensorSpec) -> InputSpec {
+    InputSpec {
+        name: input.name.clone(),
+        dtype: input.dtype,
+        dims: Some(input.shape.iter().copied().map(Dim::Fixed).collect()),
+        decides_shape: false,
+        has_default: false,
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::Cache;
+
 /// How a model is to be compiled. The default is the fastest code for this machine.
 ///
 /// ```
@@ -19,6 +21,7 @@ pub struct Options {
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) keep: Vec<String>,
     pub(crate) poison: bool,
+    pub(crate) cache: Option<Cache>,
 }
 
 impl Options {
@@ -63,6 +66,13 @@ impl Options {
     pub fn keep(mut self, name: impl Into<String>) -> Self {
         self.keep.push(name.into());
         self
+    }
+
+    /// Where to look for code before compiling, and to keep it after. By default nothing is read or written.
+    ///
+    /// With [`Model::open`](crate::Model::open), a hit does not even read the weights.
+    pub fn cache(self, cache: Cache) -> Self {
+        Self { cache: Some(cache), ..self }
     }
 
     /// Whether each run first fills its outputs and temporaries with NaN, so that a missed write shows.

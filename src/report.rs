@@ -4,20 +4,26 @@ use std::collections::HashMap;
 
 use dnnc_dialects::loops::{Arena, Constant, Launch};
 use dnnc_dialects::tensor::{Generic, Kernel, Layout};
-use dnnc_ir::{Module, Op, OpRef, RegionId, Value};
+use dnnc_ir::{Diagnostic, Location, Module, Op, OpRef, RegionId, Value};
 use dnnc_passes::Level;
-use dnnc_runtime::{Signature, TensorSpec};
+use dnnc_runtime::{CompiledModule, Signature, TensorSpec};
 use dnnc_tensor::DType;
+use serde::{Deserialize, Serialize};
 
 use crate::compiler::Compiler;
+use crate::inputs::Given;
+use crate::model::Instance;
 use crate::{Inputs, Model, Options, Result};
 
+/// The metadata of a compiled module that holds its [`Report`], as JSON.
+const METADATA: &str = "report";
+
 /// What [`Model::inspect`] finds.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The target's name.
-    pub target: &'static str,
+    pub target: String,
     /// The inputs, with their dimensions bound.
     pub inputs: Vec<TensorSpec>,
     /// The outputs.
@@ -33,7 +39,7 @@ pub struct Report {
 }
 
 /// One kernel of a [`Report`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct KernelReport {
     /// Its name.
@@ -41,7 +47,7 @@ pub struct KernelReport {
     /// The model's nodes that it computes.
     pub nodes: Vec<String>,
     /// The target that runs it.
-    pub target: &'static str,
+    pub target: String,
     /// How its main op is computed, such as `direct`.
     pub algorithm: String,
     /// How its weights are stored: `dense`.
@@ -57,7 +63,7 @@ pub struct KernelReport {
 }
 
 /// A tensor that a kernel reads or writes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Placement {
     /// The type of its elements.
@@ -99,25 +105,48 @@ pub(crate) fn every<T: Op>(module: &Module, region: RegionId) -> impl Iterator<I
 }
 
 impl Model {
-    /// Runs the target's passes, and reports what they chose.
+    /// Runs the target's passes, and reports what they chose. A compiled module has kept its report.
     ///
     /// `inputs` serve only to decide shapes, so any or all may be left out.
     pub fn inspect(self, inputs: Inputs<'_>, options: &Options) -> Result<Report> {
         let compiler = Compiler::new(options)?;
-        let mut instance = compiler.instantiate(self, inputs)?;
+        if let Some(module) = self.compiled() {
+            compiler.accept(module, &Given::new(&self.inputs, inputs)?)?;
+            return Report::attached_to(module);
+        }
+        compiler.lower_and_report(&mut compiler.instantiate(self, inputs)?)
+    }
+}
+
+impl Report {
+    pub(crate) fn attach(&self, module: &mut CompiledModule) {
+        module.metadata.insert(METADATA.into(), serde_json::to_vec(self).expect("a report is plain data"));
+    }
+
+    fn attached_to(module: &CompiledModule) -> Result<Self> {
+        let report = module.metadata.get(METADATA).and_then(|json| serde_json::from_slice(json).ok());
+        let lacking =
+            || Diagnostic::new(&Location::Unknown, "the module has no report that this build can read");
+        Ok(report.ok_or_else(lacking)?)
+    }
+}
+
+impl Compiler {
+    /// Runs the whole pipeline, and reports what it chose.
+    pub fn lower_and_report(&self, instance: &mut Instance) -> Result<Report> {
         let mut choices = HashMap::new();
-        compiler.lower(&mut instance, Level::Loop, |pass| {
+        self.lower(instance, Level::Loop, |pass| {
             let kernels = every::<Kernel>(pass.module, pass.module.body());
             choices.extend(kernels.map(|(op, kernel)| (kernel.info.name.clone(), Choices::of(op))));
         })?;
 
-        let (module, target) = (&instance.module, compiler.backend.name());
+        let (module, target) = (&instance.module, self.backend.name());
         let describe = |(op, Launch { info, .. }): (OpRef<'_>, &Launch)| {
             let Choices { operands, result, schedules } = choices.remove(&info.name).unwrap_or_default();
             KernelReport {
                 name: info.name.clone(),
                 nodes: op.location().nodes().map(String::from).collect(),
-                target,
+                target: target.into(),
                 algorithm: info.algorithm.clone(),
                 format: "dense".into(),
                 reason: info.reason.clone(),
@@ -129,7 +158,7 @@ impl Model {
         let Signature { inputs, outputs } = dnnc_backend::signature(module)?;
         let top = module.body();
         Ok(Report {
-            target,
+            target: target.into(),
             inputs,
             outputs,
             kernels: every(module, top).map(describe).collect(),

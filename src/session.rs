@@ -123,12 +123,16 @@ impl Variant {
         pool: Arc<ThreadPool>,
     ) -> Result<Arc<Self>> {
         let start = Instant::now();
-        let mut instance = model.instantiate(&compiler.registry, given, &compiler.options)?;
-        compiler.lower(&mut instance, Level::Loop, |_| {})?;
-        let executable = compiler.load(instance, pool)?;
-        let deciding = given.tensors.iter().filter(|(spec, _)| spec.decides_shape);
-        let values = deciding.map(|(spec, tensor)| (spec.name.clone(), tensor.as_ref().clone())).collect();
-        Ok(Arc::new(Self { executable, compile_time: start.elapsed(), values }))
+        let reading = model.read_time;
+        let (values, executable) = if compiler.makes_modules() || model.compiled().is_some() {
+            let module = compiler.module(model, given)?;
+            (module.fixed_inputs.clone(), compiler.load_compiled(module, pool)?)
+        } else {
+            let mut instance = model.instantiate(&compiler.registry, given, &compiler.options)?;
+            compiler.lower(&mut instance, Level::Loop, |_| {})?;
+            (given.deciding(), compiler.load(instance, pool)?)
+        };
+        Ok(Arc::new(Self { executable, compile_time: reading + start.elapsed(), values }))
     }
 
     /// A given input for which the code has a value of its own: the default, or another that decided a shape.

@@ -18,7 +18,7 @@ mod render;
 mod side_file;
 mod source;
 
-pub use self::file::{save, save_all};
+pub use self::file::{fingerprint, save, save_all};
 pub(crate) use self::parse::leading_attribute;
 pub use self::parse::parse;
 pub use self::print::{PrintOptions, print};

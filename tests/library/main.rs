@@ -1,6 +1,7 @@
 //! The library as an embedder uses it. One binary, since each links LLVM.
 
 mod builder;
+mod cache;
 mod levels;
 mod onnx;
 mod session;

@@ -39,6 +39,10 @@ pub fn node(op: &str, inputs: &[&str], output: &str) -> Vec<u8> {
 
 /// The model of these parts, whose output is `y`.
 pub fn model(parts: &[Vec<u8>]) -> dnnc::Result<Model> {
+    Model::from_onnx(&encode(parts))
+}
+
+pub fn encode(parts: &[Vec<u8>]) -> Vec<u8> {
     let graph = [parts.concat(), nested(12, nested(1, "y"))].concat();
-    Model::from_onnx(&[number(1, 8), nested(7, graph), nested(8, number(2, 17))].concat())
+    [number(1, 8), nested(7, graph), nested(8, number(2, 17))].concat()
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use dnnc_backend::{Backend, LoadContext};
+use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT};
 use dnnc_ir::{Diagnostic, Location, Module, Result, Verdict};
 use dnnc_passes::cpu::CpuTarget;
 use dnnc_passes::{Target, TargetOptions};
-use dnnc_runtime::host::HostExecutable;
-use dnnc_runtime::{Executable, ThreadPool};
+use dnnc_runtime::host::{self, HostExecutable, Program};
+use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
 
 use crate::{Caches, Cpu, CpuError, Listing, compile, listing};
 
@@ -17,7 +17,7 @@ pub struct HostBackend;
 
 impl Backend for HostBackend {
     fn name(&self) -> &'static str {
-        "host"
+        host::TARGET
     }
 
     fn summary(&self) -> &'static str {
@@ -39,7 +39,7 @@ impl Backend for HostBackend {
     }
 
     fn formats(&self) -> &'static [&'static str] {
-        &["llvm", "asm"]
+        &[MODULE_FORMAT, "llvm", "asm"]
     }
 
     fn emit(&self, format: &str, module: &Module, options: &TargetOptions) -> Result<Vec<u8>> {
@@ -51,11 +51,20 @@ impl Backend for HostBackend {
         listing(module, &cpu(options).map_err(unplaced)?, form).map(String::into_bytes)
     }
 
+    fn hardware(&self, options: &TargetOptions) -> Verdict<String> {
+        cpu(options).map(|cpu| format!("{cpu:?}")).map_err(|error| error.to_string())
+    }
+
+    fn compile(&self, module: &Module, options: &TargetOptions) -> Result<CompiledModule> {
+        compile(module, &cpu(options).map_err(unplaced)?).map(CompiledModule::from)
+    }
+
     #[allow(unsafe_code)]
-    fn load(&self, module: Module, context: &LoadContext) -> Result<Box<dyn Executable>> {
-        let program = compile(&module, &cpu(&context.options).map_err(unplaced)?)?;
+    fn load_compiled(&self, module: CompiledModule, context: &LoadContext) -> Result<Box<dyn Executable>> {
+        let program = Program::try_from(module).map_err(unplaced)?;
         // SAFETY: the code keeps to the runtime's calling convention. It stays within its buffers, and its tasks
         // do not race, if that is true of the loops, which the `loop` dialect makes the duty of their writer.
+        // That a module from a file is such code is for the caller to vouch.
         let executable = unsafe { HostExecutable::load(program, context.pool.clone()) }.map_err(unplaced)?;
         Ok(Box::new(executable.with_poison(context.poison)))
     }

@@ -99,6 +99,15 @@ impl OnnxModel {
     }
 
     fn read(contents: &Contents, path: Option<&Path>, table: OperatorTable) -> Result<Self, ImportError> {
+        Self::read_with(contents, path, table, &mut TensorReader::new(contents, path))
+    }
+
+    pub(crate) fn read_with(
+        contents: &Contents,
+        path: Option<&Path>,
+        table: OperatorTable,
+        reader: &mut TensorReader<'_>,
+    ) -> Result<Self, ImportError> {
         let what = path.map_or("the model".into(), |path| path.display().to_string());
         let malformed = |cause: String| ImportError::Malformed { what: what.clone(), cause };
         let model = proto::Model::decode(contents.bytes.clone())
@@ -110,7 +119,7 @@ impl OnnxModel {
         if model.opsets.is_empty() {
             return Err(malformed("it imports no opset; it may be cut short".into()));
         }
-        let program = resolve(&model, graph, TensorReader::new(contents, path)).map_err(malformed)?;
+        let program = resolve(&model, graph, reader).map_err(malformed)?;
 
         let roots: Vec<ValueId> = graph.outputs.iter().map(|output| program.names[&output.name]).collect();
         let deciding = program.deciding(&roots, &table);

@@ -40,6 +40,12 @@ pub fn save_all(modules: &[Module], options: PrintOptions, path: &Path) -> io::R
     })
 }
 
+/// Text that tells a module from every other, with a hash in place of the data of each large tensor.
+pub fn fingerprint(module: &Module) -> String {
+    let large = LargeElements::SideFile { name: "", blobs: &mut SideFileWriter::default(), used: false };
+    print_with(module, PrintOptions { debug_info: true, ..PrintOptions::default() }, large)
+}
+
 /// The text has to spell this name, so it is made valid UTF-8.
 fn side_path(text: &Path) -> PathBuf {
     text.with_file_name(format!("{}.weights", text.file_name().unwrap_or_default().display()))

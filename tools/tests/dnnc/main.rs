@@ -54,6 +54,7 @@ impl Folder {
     fn run(&self, arguments: &str) -> Output {
         Command::new(env!("CARGO_BIN_EXE_dnnc"))
             .args(arguments.split_whitespace())
+            .env("XDG_CACHE_HOME", self.0.path())
             .current_dir(&self.0)
             .output()
             .unwrap()

@@ -16,7 +16,7 @@ const MAX_NODES: usize = 1 << 20;
 pub(crate) fn resolve(
     model: &proto::Model,
     graph: &proto::Graph,
-    reader: TensorReader<'_>,
+    reader: &mut TensorReader<'_>,
 ) -> Verdict<Program> {
     let functions = model
         .functions
@@ -81,7 +81,7 @@ struct Resolver<'m, 'f> {
     program: Program,
     functions: HashMap<(&'m str, &'m str, &'m str), &'m proto::Function>,
     model_opsets: &'m [proto::Opset],
-    reader: TensorReader<'f>,
+    reader: &'m mut TensorReader<'f>,
     /// By address, so that all calls of a function share its constants.
     tensors: HashMap<*const proto::Tensor, Tensor>,
     visited: usize,

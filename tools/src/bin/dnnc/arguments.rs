@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
-use dnnc::Options;
+use dnnc::{Cache, Options};
 
 /// Compiles neural networks and runs them.
 #[derive(Parser)]
@@ -44,12 +44,12 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
-    /// Writes a model's IR at some level, or a listing of its code.
+    /// Writes a module that runs without compiling, a model's IR at some level, or a listing of its code.
     Compile {
-        /// What to write: graph, tensor or loop, or for the host llvm or asm.
-        #[arg(long, value_name = "KIND")]
+        /// What to write: module, graph, tensor or loop, or for the host llvm or asm.
+        #[arg(long, value_name = "KIND", default_value = "module")]
         emit: String,
-        /// Writes to this file, and large weights to OUT.weights [default: standard output].
+        /// Writes to this file, and the large weights of IR to OUT.weights [default for text: standard output].
         #[arg(short, long, value_name = "OUT")]
         output: Option<PathBuf>,
         /// Writes IR in MLIR's generic form.
@@ -72,7 +72,7 @@ impl Command {
 
 #[derive(Args)]
 pub struct Common {
-    /// An ONNX file, or IR text at any level.
+    /// An ONNX file, IR text at any level, or a compiled module.
     pub model: PathBuf,
     /// Inputs: a .npz or .safetensors file of them, or one as NAME=FILE.npy or NAME=FILE.pb.
     #[arg(short, long = "input", value_name = "[NAME=]FILE")]
@@ -101,9 +101,9 @@ pub struct Common {
     /// Leaves out the rules that change rounding by more than reordering a sum does.
     #[arg(long)]
     strict_math: bool,
-    /// Changes nothing: there is no compile cache, so every command compiles afresh.
+    /// Compiles afresh, and neither reads nor writes the cache in $XDG_CACHE_HOME/dnnc.
     #[arg(long)]
-    no_cache: bool,
+    pub no_cache: bool,
     /// Prints exactly one JSON object.
     #[arg(long)]
     pub json: bool,
@@ -116,6 +116,7 @@ impl Common {
         let options = self.threads.into_iter().fold(options, Options::threads);
         let options = self.cpu.iter().fold(options, Options::cpu);
         let options = self.disable_rule.iter().fold(options, Options::disable_rule);
+        let options = Cache::user().into_iter().filter(|_| !self.no_cache).fold(options, Options::cache);
         let options = self.keep.iter().fold(options, Options::keep);
         self.dim.iter().fold(options, |options, (name, size)| options.dim(name, *size))
     }

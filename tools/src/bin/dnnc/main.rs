@@ -41,7 +41,8 @@ fn main() -> ExitCode {
 
 fn execute(command: &Command) -> Result {
     let common = command.common();
-    let (model, options) = (Model::load(&common.model)?, common.options());
+    let model = if common.no_cache { Model::load(&common.model) } else { Model::open(&common.model) }?;
+    let options = common.options();
     let tensors = inputs::read(&common.inputs, &model)?;
     let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     let reply = match command {
@@ -66,8 +67,12 @@ fn compile(
     (kind, form): (&str, Form),
     output: Option<&Path>,
 ) -> Result<Reply> {
+    let output = output.filter(|&path| path != "-");
+    if kind == "module" && output.is_none() {
+        return Err(dnnc::Error::Option("a module is not text; name a file for it with -o OUT.dnn".into()));
+    }
     let artifact = model.emit(kind, inputs, options)?;
-    let Some(path) = output.filter(|&path| path != "-") else {
+    let Some(path) = output else {
         let text = artifact.text(form);
         return Ok(Reply { json: json!({ "emit": kind, "text": text }), text });
     };

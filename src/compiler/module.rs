@@ -1,0 +1,78 @@
+//! Gets a model's compiled module: from its own file, from the cache, or afresh.
+
+use dnnc_backend::MODULE_FORMAT;
+use dnnc_file::Digest;
+use dnnc_runtime::CompiledModule;
+
+use super::Compiler;
+use crate::cache::{Key, this_build};
+use crate::inputs::Given;
+use crate::{Error, InputError, Model, Options, Result};
+
+impl Compiler {
+    /// Whether [`Compiler::module`] works for this target.
+    pub fn makes_modules(&self) -> bool {
+        self.backend.formats().contains(&MODULE_FORMAT)
+    }
+
+    /// The compiled module for the shapes that the given inputs decide.
+    pub fn module(&self, model: Model, given: &Given<'_>) -> Result<CompiledModule> {
+        if let Some(module) = model.compiled() {
+            return self.accept(module, given).map(|()| module.clone());
+        }
+        let entry = self.options.cache.as_ref().and_then(|cache| Some((cache, self.key(&model, given)?)));
+        if let Some(module) = entry.and_then(|(cache, key)| cache.get(key)) {
+            return Ok(module);
+        }
+
+        let mut instance = model.instantiate(&self.registry, given, &self.options)?;
+        let report = self.lower_and_report(&mut instance)?;
+        let compiled = self.backend.compile(&instance.module, &self.pipeline.target_options());
+        let mut module = compiled.map_err(|diagnostic| instance.error(diagnostic))?;
+        module.fixed_inputs = given.deciding();
+        report.attach(&mut module);
+        if let Some((cache, key)) = entry {
+            cache.put(key, &module);
+        }
+        Ok(module)
+    }
+
+    /// Checks that nothing is asked of a finished module that only compiling could give.
+    pub fn accept(&self, module: &CompiledModule, given: &Given<'_>) -> Result {
+        if module.target != self.backend.name() {
+            let (its, ours) = (&module.target, self.backend.name());
+            return Err(Error::Option(format!("the module was compiled for target '{its}', not '{ours}'")));
+        }
+        let Options { cpu, unoptimized, disabled_rules, strict_math, dims, keep, .. } = &self.options;
+        let requests = [
+            (cpu.is_some(), "choose a CPU"),
+            (*unoptimized || !disabled_rules.is_empty() || *strict_math, "leave out rewrites"),
+            (!dims.is_empty(), "bind a dimension"),
+            (!keep.is_empty(), "keep a value"),
+        ];
+        if let Some((_, request)) = requests.iter().find(|(made, _)| *made) {
+            return Err(Error::Option(format!(
+                "the model is compiled already, so it is too late to {request}"
+            )));
+        }
+        match given.deciding().into_iter().find(|input| !module.fixed_inputs.contains(input)) {
+            Some((name, _)) => Err(InputError::CompiledIn(name).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// A hash of all that decides what [`Compiler::module`] makes, if all of that can be known.
+    fn key(&self, model: &Model, given: &Given<'_>) -> Option<Digest> {
+        let mut key = Key::default();
+        key.add(this_build()?);
+        key.add((self.backend.name(), self.backend.hardware(&self.pipeline.target_options()).ok()?));
+        key.add(self.backend.pipeline(&self.pipeline));
+        // Whatever else a pass or a backend reads, such as a file, must be added here by its contents.
+        model.identify(&mut key, &self.registry, given, &self.options).ok()?;
+        for (name, value) in given.deciding() {
+            key.add((name, value.dtype(), value.shape()));
+            key.add_bytes(value.bytes());
+        }
+        Some(key.finish())
+    }
+}

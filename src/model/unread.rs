@@ -1,0 +1,57 @@
+//! An ONNX file whose weights are not read unless it has to be compiled.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use dnnc_file::Digest;
+use dnnc_onnx::{OnnxModel, Outline};
+use dnnc_runtime::files::FileError;
+
+use crate::Result;
+use crate::cache::Key;
+
+pub(super) struct Unread {
+    path: PathBuf,
+    /// A hash of the contents of the file and of its external data. Times and sizes can miss a change.
+    pub digest: Digest,
+    model: Mutex<Option<Arc<OnnxModel>>>,
+}
+
+impl Unread {
+    pub fn open(path: &Path) -> Result<(Self, Outline)> {
+        let (digest, outline) = survey(path)?;
+        let path = std::path::absolute(path).map_err(|cause| FileError::Read { path: path.into(), cause })?;
+        Ok((Self { path, digest, model: Mutex::default() }, outline))
+    }
+
+    /// The model that [`Unread::digest`] stands for.
+    pub fn read(&self) -> Result<Arc<OnnxModel>> {
+        let mut slot = self.model.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(model) = &*slot {
+            return Ok(model.clone());
+        }
+        let model = OnnxModel::load(&self.path)?;
+        // Otherwise the code for the new contents would be cached under the key of the old.
+        if survey(&self.path)?.0 != self.digest {
+            let cause = io::Error::other("it or its external data has changed since it was opened");
+            return Err(FileError::Read { path: self.path.clone(), cause }.into());
+        }
+        Ok(slot.insert(model.into()).clone())
+    }
+}
+
+fn survey(path: &Path) -> Result<(Digest, Outline)> {
+    let hash = |path: &Path| {
+        let digest = File::open(path).and_then(|file| Digest::of_file(&file, file.metadata()?.len()));
+        digest.map_err(|cause| FileError::Read { path: path.into(), cause })
+    };
+    let mut key = Key::default();
+    key.add(hash(path)?);
+    let outline = Outline::read(path)?;
+    for (location, path) in &outline.external_data {
+        key.add((location, hash(path)?));
+    }
+    Ok((key.finish(), outline))
+}
