@@ -1,6 +1,6 @@
 # make build   the programs, in target/release/
 # make demo    compiles and runs a small CNN, and shows what each level made of it
-# make test    every check; its parts are lint-rust, test-rust, test-lit, lint-python and test-python
+# make test    every check; its parts are lint-rust, test-rust, test-lit, lint-python, test-python and test-aarch64
 # make bench   dnnc beside ONNX Runtime and OpenVINO; MODELS picks models, and BENCH_FLAGS goes to compare.py
 #
 # Each target first installs what it lacks, and says so. To use an LLVM 22 of your own, set LLVM_SYS_221_PREFIX.
@@ -17,11 +17,16 @@ WITH_PROGRAMS := DNNC_BIN="$$(realpath "$(TARGET)/release")"
 # Everything uses the release profile: the code is built once, and is fast enough to run real models.
 CARGO_FLAGS := --release --workspace
 
+AARCH64 := aarch64-unknown-linux-gnu
+AARCH64_FLAGS := --release --package dnnc-runtime --target $(AARCH64) \
+	--config 'target.$(AARCH64).linker="aarch64-linux-gnu-gcc"'
+QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
+
 # The tests use ONNX Runtime as their reference, and need it to report to nobody.
 export ORT_DISABLE_TELEMETRY := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test bench lint-rust test-rust test-lit lint-python test-python build-tools test-venv
+.PHONY: build demo test bench lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
 
 build: build-tools
 	cargo build $(CARGO_FLAGS)
@@ -29,7 +34,7 @@ build: build-tools
 demo: build-tools
 	cargo run --release --example demo
 
-test: lint-rust test-rust test-lit lint-python test-python
+test: lint-rust test-rust test-lit lint-python test-python test-aarch64
 
 lint-rust: build-tools
 	@scripts/install-tools.sh rust-lints
@@ -51,7 +56,15 @@ lint-python: test-venv
 	$(PYTHON) -m mypy
 
 test-python: build test-venv
-	$(WITH_PROGRAMS) $(PYTHON) -m pytest tests/python
+	$(WITH_PROGRAMS) $(PYTHON) -m pytest tests/python --ignore tests/python/test_aarch64.py
+
+# The runtime's tests compile their kernels with CC, which would also reach the build if it were set for cargo.
+test-aarch64: build test-venv
+	@scripts/install-tools.sh aarch64
+	cargo test $(AARCH64_FLAGS) --config 'target.$(AARCH64).runner="env CC=aarch64-linux-gnu-gcc $(QEMU)"'
+	cargo build $(AARCH64_FLAGS) --example deploy
+	$(WITH_PROGRAMS) DNNC_AARCH64_RUNNER="$(QEMU) '$$(realpath "$(TARGET)/$(AARCH64)/release/examples/deploy")'" \
+		$(PYTHON) -m pytest tests/python/test_aarch64.py
 
 bench: build
 	@scripts/install-python.sh "$(VENV)" -r bench/requirements.txt

@@ -66,6 +66,17 @@ build)
         install_packages g++
     fi
     ;;
+aarch64)
+    if ! { has qemu-aarch64 && has aarch64-linux-gnu-gcc; }; then
+        install_packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+    fi
+    triple=aarch64-unknown-linux-gnu
+    if [[ ! -d $(rustc --print target-libdir --target $triple) ]]; then
+        has rustup || fail "install the standard library for $triple for your Rust toolchain"
+        echo "Installing with rustup: the target $triple" >&2
+        rustup target add $triple
+    fi
+    ;;
 lit)
     [[ -n ${LLVM_SYS_221_PREFIX:-} ]] || install_packages "llvm-$llvm-tools" "mlir-$llvm-tools"
     ;;
@@ -80,7 +91,7 @@ rust-lints)
     fi
     ;;
 *)
-    echo "usage: $0 build|lit|python|rust-lints" >&2
+    echo "usage: $0 build|aarch64|lit|python|rust-lints" >&2
     exit 2
     ;;
 esac
