@@ -111,7 +111,7 @@ fn median(times: &mut [Duration]) -> Duration {
 }
 
 /// Floats from -1 to 1, the same each time. Integers may be indices, so they are zero.
-fn sample(spec: &TensorSpec) -> Result<Tensor> {
+pub(crate) fn sample(spec: &TensorSpec) -> Result<Tensor> {
     if !spec.dtype.is_float() {
         return Ok(spec.zeros()?);
     }

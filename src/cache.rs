@@ -32,6 +32,12 @@ pub struct Cache {
     limit: u64,
 }
 
+/// `$XDG_CACHE_HOME/dnnc`, or else `~/.cache/dnnc`, unless there is no home either.
+pub(crate) fn user_folder() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("dnnc"))
+}
+
 impl Cache {
     /// A cache of up to 4 GiB in the folder `modules` of this one. Both are made when they are first needed.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
@@ -40,8 +46,7 @@ impl Cache {
 
     /// The cache in `$XDG_CACHE_HOME/dnnc`, or else in `~/.cache/dnnc`, unless there is no home either.
     pub fn user() -> Option<Self> {
-        let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        Some(Self::new(named.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("dnnc")))
+        user_folder().map(Self::new)
     }
 
     /// Bounds the total size. The entries that were used least recently make room for a new one.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use dnnc_backend::{Backend, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
+use dnnc_passes::tune::Records;
 use dnnc_passes::{Level, PipelineOptions};
 use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
 
@@ -24,6 +25,8 @@ pub(crate) struct Compiler {
     pub registry: Arc<Registry>,
     pub options: Options,
     pub pipeline: PipelineOptions,
+    /// The tuning results that the pipeline follows.
+    pub tuning: Records,
     passes: PassRegistry,
     threads: NonZeroUsize,
 }
@@ -41,16 +44,26 @@ impl Compiler {
                 ))
             })?,
         };
-        let pipeline = PipelineOptions {
+        let mut pipeline = PipelineOptions {
             cpu: options.cpu.clone(),
             threads: Some(threads.get()),
+            tuning: None,
             optimize: !options.unoptimized,
             disable_rule: options.disabled_rules.clone(),
             strict_math: options.strict_math,
             until: Level::Loop,
         };
+        let tuning = crate::tune::follow(options, &*backend, &mut pipeline)?;
         let (registry, passes) = registries();
-        Ok(Self { backend, registry: registry.into(), pipeline, passes, threads, options: options.clone() })
+        Ok(Self {
+            backend,
+            registry: registry.into(),
+            pipeline,
+            tuning,
+            passes,
+            threads,
+            options: options.clone(),
+        })
     }
 
     /// The module for the shapes that some or all of a model's inputs decide.

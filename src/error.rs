@@ -3,6 +3,7 @@
 use dnnc_ir::text::{self, Source};
 use dnnc_ir::{Diagnostic, Location};
 use dnnc_onnx::ImportError;
+use dnnc_passes::tune::StoreError;
 use dnnc_runtime::RunError;
 use dnnc_runtime::files::FileError;
 use dnnc_tensor::TensorError;
@@ -34,6 +35,12 @@ pub enum Error {
     /// A tensor could not be made.
     #[error(transparent)]
     Tensor(#[from] TensorError),
+    /// A file of tuning results cannot be used.
+    #[error(transparent)]
+    Tuning(#[from] StoreError),
+    /// The process that measures kernels for [`Model::tune`](crate::Model::tune) does not work.
+    #[error("cannot start the tuning worker: {0}")]
+    Worker(String),
     /// [`Model::check`](crate::Model::check) found compiled code that differs from the interpreter.
     #[error("{0}")]
     Mismatch(Box<Comparison>),

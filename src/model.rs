@@ -192,7 +192,7 @@ impl Model {
                 Self { origin: Origin::Onnx(file.read()?), ..self }.instantiate(registry, given, options)
             }
             Origin::Compiled(_) => Err(Error::Option(
-                "a compiled module holds no IR to show or to check against; use the model that it came from"
+                "a compiled module holds no IR to show, to tune or to check against; use the model that it came from"
                     .into(),
             )),
             Origin::Onnx(model) => {

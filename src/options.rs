@@ -1,6 +1,7 @@
 //! How a model is to be compiled.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use crate::Cache;
 
@@ -18,6 +19,7 @@ pub struct Options {
     pub(crate) unoptimized: bool,
     pub(crate) disabled_rules: Vec<String>,
     pub(crate) strict_math: bool,
+    pub(crate) tuning: Option<PathBuf>,
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) keep: Vec<String>,
     pub(crate) poison: bool,
@@ -54,6 +56,11 @@ impl Options {
     /// Whether to leave out the rules that change rounding by more than reordering a sum does.
     pub fn strict_math(self, strict_math: bool) -> Self {
         Self { strict_math, ..self }
+    }
+
+    /// The file of tuning results to follow, and for [`Model::tune`](crate::Model::tune) to add to. It need not exist.
+    pub fn tuning(self, file: impl Into<PathBuf>) -> Self {
+        Self { tuning: Some(file.into()), ..self }
     }
 
     /// Fixes a named dimension, which each run's inputs would otherwise decide.

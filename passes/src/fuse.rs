@@ -99,6 +99,8 @@ define_pass! {
         cpu: Option<String> = None,
         /// How many threads to plan for; by default, the cores that this process may use.
         threads: Option<usize> = None,
+        /// A file of results from `dnnc tune`, to follow.
+        tuning: Option<String> = None,
         /// Whether to apply the optional rules. Without them, each op is a kernel.
         optimize: bool = true,
         /// Rules to leave out.
@@ -110,7 +112,10 @@ define_pass! {
 
 impl Fuse {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
-        let target = targets(&self.target, &TargetOptions { cpu: self.cpu, threads: self.threads })?;
+        let target = targets(
+            &self.target,
+            &TargetOptions { cpu: self.cpu, threads: self.threads, tuning: self.tuning },
+        )?;
         let filter = RuleFilter {
             optimize: self.optimize,
             disabled: self.disable_rule,

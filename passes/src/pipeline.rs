@@ -30,6 +30,8 @@ define_pass! {
         cpu: Option<String> = None,
         /// How many threads to schedule for; by default, the cores that this process may use.
         threads: Option<usize> = None,
+        /// A file of results from `dnnc tune`, to follow.
+        tuning: Option<String> = None,
         /// Whether to apply the optional rewrite rules.
         optimize: bool = true,
         /// Rules to leave out.
@@ -44,23 +46,35 @@ define_pass! {
 impl PipelineOptions {
     /// The options that describe the hardware.
     pub fn target_options(&self) -> TargetOptions {
-        TargetOptions { cpu: self.cpu.clone(), threads: self.threads }
+        TargetOptions { cpu: self.cpu.clone(), threads: self.threads, tuning: self.tuning.clone() }
     }
 }
 
 /// The shared pipeline for a target. Each pass leaves alone what is already below its level.
 pub fn pipeline(target: &str, options: &PipelineOptions) -> Vec<PassCall> {
-    let PipelineOptions { cpu, threads, optimize, disable_rule, strict_math, until } = options.clone();
+    let PipelineOptions { cpu, threads, tuning, optimize, disable_rule, strict_math, until } =
+        options.clone();
     let target = target.to_string();
     let simplify = Simplify { disable_rule: disable_rule.clone(), strict_math };
-    let fuse =
-        Fuse { target: target.clone(), cpu: cpu.clone(), threads, optimize, disable_rule, strict_math };
+    let fuse = Fuse {
+        target: target.clone(),
+        cpu: cpu.clone(),
+        threads,
+        tuning: tuning.clone(),
+        optimize,
+        disable_rule,
+        strict_math,
+    };
     let mut calls = vec![PassCall::named("canonicalize")];
     if optimize {
         calls.extend([PassCall::named("cse"), simplify.into()]);
     }
     if until >= Level::Tensor {
-        calls.extend([fuse.into(), LowerKernels.into(), ScheduleKernels { target, cpu, threads }.into()]);
+        calls.extend([
+            fuse.into(),
+            LowerKernels.into(),
+            ScheduleKernels { target, cpu, threads, tuning }.into(),
+        ]);
         // Kernels that share a weight, as the steps of a recurrent layer do, must share its packed form.
         calls.push(PassCall::named("cse"));
     }

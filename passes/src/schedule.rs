@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dnnc_dialects::tensor::{Generic, Layout, Pack};
+use dnnc_dialects::tensor::{Generic, Kernel, Layout, Pack};
 use dnnc_ir::{Builder, Module, OpId, Pass, Registry, Result, Use, Verdict, define_pass};
 
 use crate::fold::{constant_values, function_bodies};
@@ -20,6 +20,8 @@ define_pass! {
         cpu: Option<String> = None,
         /// How many threads to schedule for; by default, the cores that this process may use.
         threads: Option<usize> = None,
+        /// A file of results from `dnnc tune`, to follow.
+        tuning: Option<String> = None,
     }
 }
 
@@ -27,7 +29,7 @@ impl ScheduleKernels {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
         Ok(Box::new(Scheduler(targets(
             &self.target,
-            &TargetOptions { cpu: self.cpu, threads: self.threads },
+            &TargetOptions { cpu: self.cpu, threads: self.threads, tuning: self.tuning },
         )?)))
     }
 }
@@ -42,12 +44,21 @@ impl Pass for Scheduler {
         let mut plans: HashMap<Stages, Option<Plan>> = HashMap::new();
         for kernel in kernels(module) {
             let (stages, holders) = flatten(module.op(kernel), |operand| constants.contains(&operand))?;
+            if let Some(remark) = self.0.remark(&stages) {
+                add_reason(module, kernel, remark);
+            }
             let plan = plans.entry(stages).or_insert_with_key(|stages| self.0.plan(stages));
             let plan = plan.as_ref().ok_or_else(|| module.op(kernel).error("cannot run on this target"))?;
             apply(module, kernel, &holders, plan)?;
         }
         Ok(())
     }
+}
+
+fn add_reason(module: &mut Module, kernel: OpId, remark: String) {
+    let mut op = module.op(kernel).get::<Kernel>().expect("the caller gives a kernel").clone();
+    op.info.reason = if op.info.reason.is_empty() { remark } else { format!("{}; {remark}", op.info.reason) };
+    module.set_operator(kernel, op);
 }
 
 fn apply(module: &mut Module, kernel: OpId, holders: &[OpId], plan: &Plan) -> Result {

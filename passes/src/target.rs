@@ -14,6 +14,8 @@ pub struct TargetOptions {
     pub cpu: Option<String>,
     /// How many threads to schedule for; by default, the cores that this process may use.
     pub threads: Option<usize>,
+    /// A file of tuning results to follow. The passes see to that, so a backend need not.
+    pub tuning: Option<String>,
 }
 
 /// Gives the target of a name, or says which names there are.
@@ -34,6 +36,11 @@ pub trait Target: Send + Sync {
     /// Fusion asks this of every candidate, so the cost that chooses a kernel is that of the very
     /// schedule that it will get. Schedules that the kernel already has must be kept.
     fn plan(&self, kernel: &Stages) -> Option<Plan>;
+
+    /// What reports should say about the plan for a kernel, if anything.
+    fn remark(&self, _kernel: &Stages) -> Option<String> {
+        None
+    }
 }
 
 /// How to run a kernel.

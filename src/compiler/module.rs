@@ -68,6 +68,7 @@ impl Compiler {
         key.add((self.backend.name(), self.backend.hardware(&self.pipeline.target_options()).ok()?));
         key.add(self.backend.pipeline(&self.pipeline));
         // Whatever else a pass or a backend reads, such as a file, must be added here by its contents.
+        key.add(&self.tuning);
         model.identify(&mut key, &self.registry, given, &self.options).ok()?;
         for (name, value) in given.deciding() {
             key.add((name, value.dtype(), value.shape()));

@@ -34,8 +34,15 @@ impl Backend for HostBackend {
             l1_bytes: l1,
             l2_bytes: l2,
             l3_bytes: l3,
-            threads: options.threads.unwrap_or_else(|| ThreadPool::available_threads().get()),
+            threads: threads(options),
         }))
+    }
+
+    fn tuning_key(&self, options: &TargetOptions) -> Verdict<String> {
+        let cpu = cpu(options).map_err(|error| error.to_string())?;
+        let [l1, l2, l3] = [cpu.caches().l1, cpu.caches().l2, cpu.caches().l3].map(|bytes| bytes >> 10);
+        let (name, bytes, threads) = (cpu.name(), cpu.vector_bytes(), threads(options));
+        Ok(format!("{name}, {bytes}-byte vectors, caches of {l1}/{l2}/{l3} KiB, {threads} thread(s)"))
     }
 
     fn formats(&self) -> &'static [&'static str] {
@@ -72,6 +79,10 @@ impl Backend for HostBackend {
 
 fn cpu(options: &TargetOptions) -> Result<Cpu, CpuError> {
     options.cpu.as_deref().map_or_else(Cpu::host, Cpu::named)
+}
+
+fn threads(options: &TargetOptions) -> usize {
+    options.threads.unwrap_or_else(|| ThreadPool::available_threads().get())
 }
 
 fn unplaced(message: impl std::fmt::Display) -> Diagnostic {

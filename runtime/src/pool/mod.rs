@@ -90,6 +90,11 @@ impl ThreadPool {
         self.shared.ranges.len()
     }
 
+    /// Calls `task` with each index below `tasks`, on the pool's threads, and returns when all calls have.
+    pub fn for_each(&self, tasks: u32, task: impl Fn(u32) + Sync) {
+        self.job().phase(tasks, |_, index| task(index));
+    }
+
     pub(crate) fn job(&self) -> Job<'_> {
         Job { pool: self, holds_pool: false }
     }

@@ -1,5 +1,7 @@
 //! The `dnnc` command as a user runs it: transcripts of its reports and diagnostics.
 
+mod tune;
+
 use std::fs;
 use std::process::{Command, Output};
 
@@ -135,7 +137,7 @@ fn bad_inputs() {
 #[test]
 fn wrong_calls() {
     let transcript = Folder::new().transcript(&[
-        "tune layer.mlir",
+        "rune layer.mlir",
         "run layer.mlir --target opencl",
         "bench layer.mlir --dim batch",
         "bench layer.mlir --threads 0",

@@ -9,7 +9,7 @@ use dnnc::{Cache, Options};
 
 /// Compiles neural networks and runs them.
 #[derive(Parser)]
-#[command(name = "dnnc", version, subcommand_value_name = "run|bench|inspect|compile")]
+#[command(name = "dnnc", version, subcommand_value_name = "run|bench|tune|inspect|compile")]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -39,6 +39,17 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Searches for faster kernels on this machine. Later compiles use what it finds.
+    Tune {
+        /// How long all of it may take.
+        #[arg(long, default_value = "60", value_parser = seconds)]
+        seconds: Duration,
+        /// Also stops after this many candidates.
+        #[arg(long, value_name = "N")]
+        trials: Option<usize>,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Shows a model's inputs, outputs and kernels, and what was chosen and why.
     Inspect {
         #[command(flatten)]
@@ -64,6 +75,7 @@ impl Command {
     pub fn common(&self) -> &Common {
         let (Self::Run { common, .. }
         | Self::Bench { common, .. }
+        | Self::Tune { common, .. }
         | Self::Inspect { common }
         | Self::Compile { common, .. }) = self;
         common

@@ -30,6 +30,6 @@ pub fn bench(model: Model, inputs: Inputs<'_>, options: &Options, bench: Bench) 
     Ok(Reply { text, json })
 }
 
-fn ms(time: Duration) -> f64 {
+pub fn ms(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
 }

@@ -5,9 +5,11 @@ mod bench;
 mod inputs;
 mod inspect;
 mod run;
+mod tune;
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::Parser;
 use dnnc::files::FileError;
@@ -24,6 +26,9 @@ struct Reply {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq([tune::WORKER]) {
+        return tune::work();
+    }
     let command = match Arguments::try_parse() {
         Ok(arguments) => arguments.command,
         Err(usage) => {
@@ -40,9 +45,9 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: &Command) -> Result {
-    let common = command.common();
+    let (start, common) = (Instant::now(), command.common());
     let model = if common.no_cache { Model::load(&common.model) } else { Model::open(&common.model) }?;
-    let options = common.options();
+    let options = tune::with_user_file(common.options(), matches!(command, Command::Tune { .. }));
     let tensors = inputs::read(&common.inputs, &model)?;
     let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     let reply = match command {
@@ -51,6 +56,9 @@ fn execute(command: &Command) -> Result {
             bench::bench(model, &inputs, &options, dnnc::Bench { duration: *seconds, kernels: *kernels })
         }
         Command::Inspect { .. } => model.inspect(&inputs, &options).map(|report| inspect::reply(&report)),
+        Command::Tune { seconds, trials, .. } => {
+            tune::tune(model, &inputs, &options, tune::Limits { start, duration: *seconds, trials: *trials })
+        }
         Command::Compile { emit, output, generic, .. } => {
             let form = if *generic { Form::Generic } else { Form::Short };
             compile(model, &inputs, &options, (emit, form), output.as_deref())

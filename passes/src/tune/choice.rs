@@ -1,0 +1,151 @@
+//! Finds the rivals of a model's kernels, by asking `fuse` what it would choose if those were dearer.
+//!
+//! This reaches whatever the e-graph offers, be it an algorithm, a layout or a grouping, and knows none of them.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use dnnc_dialects::tensor::Layout;
+use dnnc_ir::{Diagnostic, Location, Module, PassCall, PassManager, PassOptions, PassRegistry, Registry};
+use dnnc_ir::{Result, TensorType};
+use indexmap::IndexMap;
+
+use super::kernel::info;
+use super::key::key;
+use super::{Kernel, Records, Tuned};
+use crate::fold::{constant_values, function_bodies};
+use crate::fuse::Fuse;
+use crate::lower::kernels;
+use crate::schedule::ScheduleKernels;
+use crate::stage::{Stages, flatten};
+use crate::{Plan, Target};
+
+/// Some kernels that are to be avoided.
+#[derive(Clone, PartialEq)]
+pub(super) enum Ban {
+    /// The one with this key.
+    Kernel(String),
+    /// All whose reductions have these extents. Another algorithm has others; another layout does not.
+    Algorithm(Vec<Vec<usize>>),
+}
+
+impl Ban {
+    pub fn algorithm(kernel: &Stages) -> Option<Self> {
+        let reductions = kernel.nests().filter(|nest| nest.reduction.is_some());
+        let extents: Vec<Vec<usize>> = reductions.map(|nest| nest.extents.clone()).collect();
+        (!extents.is_empty()).then_some(Self::Algorithm(extents))
+    }
+}
+
+/// A kernel, and where a model has it.
+pub(super) struct Uses {
+    pub kernel: Rc<Kernel>,
+    pub names: Vec<String>,
+}
+
+/// The distinct kernels of a model, by their keys.
+pub(super) type Choice = IndexMap<String, Uses>;
+
+/// A model, and the passes that choose its kernels.
+pub struct Chooser {
+    pub(super) target: Arc<dyn Target>,
+    pub(super) records: Records,
+    module: Module,
+    registry: Arc<Registry>,
+    calls: Vec<PassCall>,
+    tuned: Arc<Tuned>,
+    plans: Arc<Mutex<HashMap<Stages, Option<Plan>>>>,
+}
+
+impl Chooser {
+    /// `calls` are the pipeline for `module`, and `records` what compiles follow now.
+    /// `target` is the one without tuning.
+    pub fn new(
+        mut module: Module,
+        registry: Arc<Registry>,
+        calls: &[PassCall],
+        target: Arc<dyn Target>,
+        records: Records,
+    ) -> Result<Self> {
+        let position = |name| calls.iter().position(|call| call.name == name).unwrap_or(calls.len());
+        let calls = &calls[..position(ScheduleKernels::NAME)];
+        let (once, calls) = calls.split_at(position(Fuse::NAME).min(calls.len()));
+        run(&mut module, &registry, once, target.clone())?;
+        let tuned = Arc::new(Tuned::new(target.clone(), records.clone()));
+        Ok(Self { target, records, module, registry, calls: calls.to_vec(), tuned, plans: Arc::default() })
+    }
+
+    /// The kernels that are chosen if those that are banned cost `penalty` cycles more.
+    pub(super) fn choose(&self, bans: &[Ban], penalty: f64) -> Result<Choice> {
+        let target: Arc<dyn Target> = Arc::new(Biased {
+            target: self.tuned.clone(),
+            plans: self.plans.clone(),
+            bans: bans.to_vec(),
+            penalty,
+        });
+        let mut module = self.module.clone();
+        run(&mut module, &self.registry, &self.calls, target)?;
+
+        let bodies = function_bodies(&module).into_iter();
+        let constants: HashSet<_> =
+            bodies.flat_map(|body| constant_values(&module, &self.registry, body)).collect();
+        let mut choice = Choice::new();
+        for op in kernels(&module).into_iter().map(|id| module.op(id)) {
+            let (stages, _) = flatten(op, |operand| constants.contains(&operand))?;
+            let key = key(&stages);
+            if !choice.contains_key(&key) {
+                let plan = self.target.plan(&stages).ok_or_else(|| op.error("cannot run on this target"))?;
+                let kernel = Rc::new(Kernel::new(op, key.clone(), stages, plan)?);
+                choice.insert(key.clone(), Uses { kernel, names: Vec::new() });
+            }
+            choice[&key].names.push(info(op).name.clone());
+        }
+        Ok(choice)
+    }
+}
+
+/// Runs shared passes for this target, whichever they name.
+fn run(module: &mut Module, registry: &Registry, calls: &[PassCall], target: Arc<dyn Target>) -> Result {
+    let mut passes = PassRegistry::default();
+    dnnc_ir::transforms::register(&mut passes);
+    crate::register(&mut Registry::default(), &mut passes, Arc::new(move |_, _| Ok(target.clone())));
+    let manager =
+        PassManager::new(&passes, calls).map_err(|cause| Diagnostic::new(&Location::Unknown, cause))?;
+    manager.run(module, registry)
+}
+
+/// A target with a dislike of some kernels. Refusing them would fail wherever an op has no other way to run.
+struct Biased {
+    target: Arc<Tuned>,
+    /// Planning is most of the work of choosing, and is the same each time.
+    plans: Arc<Mutex<HashMap<Stages, Option<Plan>>>>,
+    bans: Vec<Ban>,
+    penalty: f64,
+}
+
+// A method left to its default would hide the inner target's answer.
+#[warn(clippy::missing_trait_methods)]
+impl Target for Biased {
+    fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
+        self.target.layouts(ty, axis)
+    }
+
+    fn panels(&self, ty: &TensorType) -> Vec<Layout> {
+        self.target.panels(ty)
+    }
+
+    fn remark(&self, kernel: &Stages) -> Option<String> {
+        self.target.remark(kernel)
+    }
+
+    fn plan(&self, kernel: &Stages) -> Option<Plan> {
+        let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        let plan = plans.entry(kernel.clone()).or_insert_with(|| self.target.plan(kernel)).clone()?;
+        let is_banned = self.bans.iter().any(|ban| match ban {
+            Ban::Kernel(banned) => *banned == key(kernel),
+            Ban::Algorithm(_) => Ban::algorithm(kernel).as_ref() == Some(ban),
+        });
+        Some(Plan { cycles: plan.cycles + if is_banned { self.penalty } else { 0.0 }, ..plan })
+    }
+}

@@ -1,0 +1,72 @@
+//! The name under which a kernel's results are stored.
+//!
+//! It is the hash of a description that is spelt out here, so it is the same in every build. The description
+//! leaves out what has no bearing on the best schedule, so that more kernels share results: names, the values of
+//! numbers, and the layouts of weights, which follow from the schedule.
+
+use dnnc_dialects::scalar::Level;
+use dnnc_ir::Spelled;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::stage::{Buffer, BufferKind, Expr, Nest, Sequential, Stage, Stages, Subscript};
+
+pub(super) fn key(kernel: &Stages) -> String {
+    let lines = kernel.buffers.iter().map(buffer).chain(kernel.stages.iter().map(stage));
+    digest(&lines.collect::<Vec<_>>().join("\n"))
+}
+
+pub(super) fn digest(text: &str) -> String {
+    format!("{:032x}", xxh3_128(text.as_bytes()))
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "))
+}
+
+fn buffer(buffer: &Buffer) -> String {
+    let place = match buffer.kind {
+        BufferKind::Constant => "constant".into(),
+        BufferKind::Operand => format!("operand {}", buffer.layout),
+        BufferKind::Result => format!("result {}", buffer.layout),
+        BufferKind::Temporary => format!("temporary {}", buffer.layout),
+    };
+    format!("{place} {} {}", buffer.dtype, list(&buffer.shape))
+}
+
+fn stage(stage: &Stage) -> String {
+    match stage {
+        Stage::Nest(own) => nest(own),
+        Stage::Sequential(Sequential::Scan(op), buffers) => format!("{} {}", op.name(), list(buffers)),
+        Stage::Sequential(Sequential::Scatter(op), buffers) => format!("{} {}", op.name(), list(buffers)),
+        Stage::Sequential(Sequential::ArgSort(op), buffers) => format!("{} {}", op.name(), list(buffers)),
+    }
+}
+
+fn nest(nest: &Nest) -> String {
+    let reduction = nest
+        .reduction
+        .iter()
+        .map(|sum| format!("{} {} %{} if {}", sum.combiner.name(), sum.dtype, sum.term, list(&sum.guards)));
+    let writes = nest.writes.iter().map(|write| {
+        format!("{}{} = %{} if {}", write.buffer, list(&write.index), write.value, list(&write.guards))
+    });
+    let (extents, exprs) = (list(&nest.extents), list(nest.exprs.iter().map(expr)));
+    format!("nest {} of {extents} {exprs} {} {}", nest.parallel, list(reduction), list(writes))
+}
+
+fn expr(expr: &Expr) -> String {
+    let subscript = |at: &Subscript| match at {
+        Subscript::Affine(index) => index.to_string(),
+        Subscript::Computed(id) => format!("%{id}"),
+    };
+    match expr {
+        Expr::Constant(value) => value.dtype().to_string(),
+        Expr::Index(index) => format!("index {index}"),
+        Expr::Load(load) => {
+            format!("{}{} if {}", load.buffer, list(load.index.iter().map(subscript)), list(&load.guards))
+        }
+        Expr::Apply(function, operands) => format!("{} {}", function.name(Level::Scalar), list(operands)),
+        Expr::Check { .. } => format!("check {}", list(expr.operands())),
+        Expr::Reduced => "reduced".into(),
+    }
+}

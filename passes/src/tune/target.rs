@@ -1,0 +1,66 @@
+//! The target through which compiles follow what tuning found.
+
+use std::sync::Arc;
+
+use dnnc_dialects::tensor::Layout;
+use dnnc_ir::{Module, TensorType};
+
+use super::kernel::{is_open, parse, scheduled};
+use super::key::key;
+use super::{Record, Records};
+use crate::emit::emit_kernel;
+use crate::stage::Stages;
+use crate::{Plan, Target};
+
+/// A target that plans the kernels that have been tuned from their records, and leaves the rest to another.
+pub struct Tuned {
+    target: Arc<dyn Target>,
+    records: Records,
+}
+
+impl Tuned {
+    /// `records` must have been measured on the hardware that `target` describes.
+    pub fn new(target: Arc<dyn Target>, records: Records) -> Self {
+        Self { target, records }
+    }
+
+    /// The plan that a kernel's record stands for, if it has one that still applies.
+    fn recorded(&self, kernel: &Stages) -> Option<(Plan, &Record)> {
+        if self.records.is_empty() || !is_open(kernel) {
+            return None;
+        }
+        let record = self.records.get(&key(kernel))?;
+        Some((follow(&*self.target, kernel, record)?, record))
+    }
+}
+
+/// The plan for a record's schedules, unless the record makes no sense or this compiler would refuse them.
+pub(super) fn follow(target: &dyn Target, kernel: &Stages, record: &Record) -> Option<Plan> {
+    let kernel = scheduled(kernel, &parse(&record.schedules)?)?;
+    emit_kernel(&mut Module::default(), "kernel", &kernel).ok()?;
+    target.plan(&kernel).filter(|_| record.scale > 0.0 && record.scale <= 1.0)
+}
+
+// A method left to its default would hide the inner target's answer.
+#[warn(clippy::missing_trait_methods)]
+impl Target for Tuned {
+    fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
+        self.target.layouts(ty, axis)
+    }
+
+    fn panels(&self, ty: &TensorType) -> Vec<Layout> {
+        self.target.panels(ty)
+    }
+
+    fn plan(&self, kernel: &Stages) -> Option<Plan> {
+        let untuned = self.target.plan(kernel)?;
+        Some(match self.recorded(kernel) {
+            Some((plan, record)) => Plan { cycles: untuned.cycles * record.scale, ..plan },
+            None => untuned,
+        })
+    }
+
+    fn remark(&self, kernel: &Stages) -> Option<String> {
+        self.recorded(kernel).map(|_| "tuned by measurement".into()).or_else(|| self.target.remark(kernel))
+    }
+}
