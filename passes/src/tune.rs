@@ -6,7 +6,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `tuner` | divides the budget among kernels, and turns measurements into results |
-//! | `choice` | asks `fuse` what it would choose if some kernels were dearer |
+//! | `choice`, `contest` | asks `fuse` what it would choose if some kernels were dearer |
 //! | `search` | explores the schedules of one kernel |
 //! | `mutate` | the space of schedules, as small changes |
 //! | `model` | predicts a schedule's time from those measured so far |
@@ -14,6 +14,7 @@
 //! | `store` | the files |
 
 mod choice;
+mod contest;
 mod kernel;
 mod key;
 mod model;

@@ -51,6 +51,7 @@ struct Journal {
 pub(super) struct Entry {
     pub schedules: Vec<String>,
     /// Its time over the reference's, in each measurement. There are none if it failed.
+    /// For a contest between kernels, the time of each: only their ratios matter.
     pub ratios: Vec<f64>,
 }
 

@@ -280,6 +280,16 @@ fn the_fastest_algorithm_is_chosen_whatever_the_estimates() {
 }
 
 #[test]
+fn matches_between_rivals_are_not_played_again() {
+    let setting = Setting::new();
+    let oracle = |trial: &Trial<'_>| Ok(trial.kernel.plan.cycles);
+    // With this budget, the one request is the first match.
+    let [first, second] = [0, 1].map(|_| setting.tune(CONV, 1, &oracle).1.asked);
+    assert_eq!((first.len(), second.len()), (1, 1));
+    assert_ne!(first, second);
+}
+
+#[test]
 fn a_record_that_does_not_apply_is_ignored() {
     let setting = Setting::new();
     let kernel = setting.kernels(MATMUL).remove(0);

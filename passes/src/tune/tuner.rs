@@ -12,8 +12,10 @@ use dnnc_ir::Diagnostic;
 use indexmap::IndexMap;
 
 use super::choice::{Ban, Choice};
+use super::contest::{Contest, Part, surplus};
 use super::kernel::print;
 use super::search::{Context, Search};
+use super::store::Entry;
 use super::target::follow;
 use super::{Chooser, Failure, Kernel, Measure, Record, Records, Store, StoreError};
 
@@ -46,23 +48,6 @@ struct Entrant {
     share: f64,
     /// The share of the budget that its search has had.
     spent: f64,
-}
-
-/// One kernel on one side of a [`Contest`].
-#[derive(Clone, Copy, PartialEq)]
-struct Part {
-    entrant: usize,
-    /// How often it would run.
-    count: usize,
-    /// The time of one run with its default schedules.
-    seconds: f64,
-}
-
-/// Some kernels of the model, and others that could replace them.
-struct Contest {
-    holders: Vec<Part>,
-    rivals: Vec<Part>,
-    is_settled: bool,
 }
 
 /// Where to look for rivals.
@@ -149,7 +134,7 @@ impl Tuner {
         if let Some(at) = unsettled.filter(|_| spent >= REMATCH || neediest.is_none()) {
             let mut contest = self.contests.remove(at);
             // If this fails, the times of the first match stand.
-            let _ = self.play(&mut contest, measure);
+            self.play(&mut contest, measure)?;
             self.contests.push(Contest { is_settled: true, ..contest });
             return Ok(true);
         }
@@ -265,24 +250,46 @@ impl Tuner {
         if self.contests.iter().any(|known| entrants(known) == entrants(&contest)) {
             return Ok(());
         }
-        let outcome = self.play(&mut contest, measure);
-        self.count(outcome);
-        if outcome.is_ok() {
+        if self.recall(&mut contest)? || self.play(&mut contest, measure)? {
             self.add_leads(&lead.bans, &rival, lead.promise, self.odds(&contest));
             self.contests.push(contest);
         }
         Ok(())
     }
 
-    /// Times both sides in turn, each kernel with its best schedules.
-    fn play(&self, contest: &mut Contest, measure: &mut dyn Measure) -> Result<(), Failure> {
-        let search = |part: &Part| &self.entrants[part.entrant].search;
-        let parts: Vec<&mut Part> = contest.holders.iter_mut().chain(&mut contest.rivals).collect();
-        let trials: Vec<_> = parts.iter().map(|part| search(part).trial(search(part).best().0)).collect();
-        for (part, seconds) in parts.into_iter().zip(measure.time(&trials, ROUNDS)?) {
-            part.seconds = seconds / search(part).best().1;
+    /// Times both sides in turn, each kernel with its best schedules, and says whether that worked.
+    fn play(&mut self, contest: &mut Contest, measure: &mut dyn Measure) -> Result<bool, StoreError> {
+        let searches: Vec<&Search> =
+            contest.parts().map(|part| &self.entrants[part.entrant].search).collect();
+        let trials: Vec<_> = searches.iter().map(|search| search.trial(search.best().0)).collect();
+        let outcome = measure.time(&trials, ROUNDS);
+        if let Ok(times) = &outcome {
+            let ratios: Vec<f64> =
+                times.iter().zip(searches).map(|(time, search)| time / search.best().1).collect();
+            contest.set_seconds(&ratios);
+            let (key, reference) = self.journal(contest);
+            self.store.log(&key, &reference, Entry { schedules: Vec::new(), ratios })?;
         }
-        Ok(())
+        let played = outcome.is_ok();
+        self.count(outcome.map(drop));
+        Ok(played)
+    }
+
+    /// Takes a contest's times from an earlier tune, and says whether there were any.
+    fn recall(&self, contest: &mut Contest) -> Result<bool, StoreError> {
+        let (key, reference) = self.journal(contest);
+        let fits = |entry: &Entry| {
+            entry.ratios.len() == contest.parts().count() && entry.ratios.iter().all(|&time| time > 0.0)
+        };
+        let entry = self.store.trials(&key, &reference)?.pop().filter(fits);
+        Ok(entry.map(|entry| contest.set_seconds(&entry.ratios)).is_some())
+    }
+
+    /// The key under which a contest's times are saved, and the schedules that they are for.
+    fn journal(&self, contest: &Contest) -> (String, Vec<String>) {
+        let kernels = || contest.parts().map(|part| &self.entrants[part.entrant].search.kernel);
+        let keys: Vec<&str> = kernels().map(|kernel| kernel.key.as_str()).collect();
+        (keys.join(" "), kernels().flat_map(|kernel| print(kernel.default_schedules())).collect())
     }
 
     /// A part's time with the best schedules so far.
@@ -349,19 +356,4 @@ impl Tuner {
         let open = (0..dues.len()).filter(|&at| dues[at] > 0.0 && !self.entrants[at].search.is_done);
         open.min_by(|&a, &b| served(a).total_cmp(&served(b)))
     }
-}
-
-impl Contest {
-    fn holds(&self, entrant: usize) -> bool {
-        self.holders.iter().any(|part| part.entrant == entrant)
-    }
-}
-
-/// The kernels that one choice has more often than another, and how much more.
-fn surplus(choice: &Choice, other: &Choice) -> Vec<(Rc<Kernel>, usize)> {
-    let count = |choice: &Choice, key: &str| choice.get(key).map_or(0, |uses| uses.names.len());
-    let more = choice
-        .iter()
-        .map(|(key, uses)| (uses.kernel.clone(), uses.names.len().saturating_sub(count(other, key))));
-    more.filter(|&(_, count)| count > 0).collect()
 }
