@@ -219,7 +219,7 @@ fn split_tasks(extents: &[usize], outer: &[Step], wanted: usize) -> (Vec<Step>, 
     let mut tasks = 1;
     for (position, &(axis, step)) in outer.iter().enumerate() {
         let (trips, missing) = (pieces[axis].div_ceil(step), wanted.div_ceil(tasks.max(1)));
-        if missing <= 1 {
+        if 2 * tasks > wanted {
             return (outer[..position].to_vec(), outer[position..].to_vec());
         }
         if trips >= 2 * missing {
