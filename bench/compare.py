@@ -29,6 +29,8 @@ from numpy.typing import NDArray
 
 BENCH = Path(__file__).resolve().parent
 PEERS = ("onnxruntime", "openvino")
+FASTER = "the faster"  # Stands for whichever peer is faster on each model.
+
 
 # Bounds on ‖result − reference‖ / ‖reference‖. The random weights of inception_v3 amplify rounding.
 TOLERANCE = 1e-4
@@ -137,7 +139,11 @@ def measure(model: Path, systems: Sequence[System], threads: int, rounds: int) -
 
 
 def speedup(row: Row, peer: str) -> float | None:
+    if peer == FASTER:
+        ratios = [speedup(row, system) for system in row if system != "dnnc"]
+        return min(filter(None, ratios)) if all(ratios) else None
     ours, theirs = row["dnnc"].median_ms, row[peer].median_ms
+
     return theirs / ours if ours and theirs else None
 
 
@@ -147,6 +153,10 @@ def mean_speedup(table: Table, peer: str) -> float | None:
     return statistics.geometric_mean(ratios) if len(ratios) == len(table) else None
 
 
+def rivals(peers: Sequence[str]) -> list[str]:
+    return [*peers, FASTER] if len(peers) > 1 else [*peers]
+
+
 def format_table(table: Table, peers: Sequence[str]) -> str:
     def ratio(value: float | None) -> str:
         return f"{value:.2f}×" if value else "-"
@@ -154,7 +164,8 @@ def format_table(table: Table, peers: Sequence[str]) -> str:
     def milliseconds(value: float | None) -> str:
         return "failed" if value is None else f"{value:.{3 if value < 1 else 2}f}"
 
-    systems = ["dnnc", *peers]
+    systems, peers = ["dnnc", *peers], rivals(peers)
+
     lines = [["model", *(f"{system} ms" for system in systems), *(f"vs {peer}" for peer in peers)]]
     for model, row in table.items():
         times = [milliseconds(row[system].median_ms) for system in systems]
@@ -165,6 +176,7 @@ def format_table(table: Table, peers: Sequence[str]) -> str:
 
 
 def table_as_json(table: Table, peers: Sequence[str]) -> dict[str, Any]:
+    peers = rivals(peers)
     models = {
         model: {
             "systems": {system: {"median_ms": cell.median_ms, **vars(cell)} for system, cell in row.items()},

@@ -3,9 +3,13 @@
 
 Models that are already there are kept. The ResNets and MiniLM are pretrained, and come from Hugging Face; the
 others have random weights.
+
+Besides the eight that are the default, a name may be any image classifier of torchvision's, or one of the layers
+yolo_c1 to yolo_c15. A suffix changes the input: resnet18_b8 has a batch of 8, and resnet18_s160 images of 160 by 160.
 """
 
 import argparse
+import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -23,10 +27,20 @@ from torchvision import models
 Inputs = dict[str, NDArray[Any]]
 
 
-def export_cnn(build: Callable[[], torch.nn.Module], side: int, path: Path) -> Inputs:
+DEFAULT = ("resnet18", "resnet50", "vgg11", "alexnet", "densenet121", "inception_v3", "mobilenet_v2", "minilm")
+
+# YOLO v1's distinct convolutions: channels, filters, size, window and stride.
+YOLO = [
+    (3, 64, 448, 7, 2), (64, 192, 112, 3, 1), (192, 128, 56, 1, 1), (128, 256, 56, 3, 1), (256, 256, 56, 1, 1),
+    (256, 512, 56, 3, 1), (512, 256, 28, 1, 1), (256, 512, 28, 3, 1), (512, 512, 28, 1, 1), (512, 1024, 28, 3, 1),
+    (1024, 512, 14, 1, 1), (512, 1024, 14, 3, 1), (1024, 1024, 14, 3, 1), (1024, 1024, 14, 3, 2), (1024, 1024, 7, 3, 1),
+]  # fmt: skip
+
+
+def export_cnn(build: Callable[[], torch.nn.Module], shape: tuple[int, ...], path: Path) -> Inputs:
     torch.manual_seed(0)
     net = build()
-    x = torch.randn(1, 3, side, side)
+    x = torch.randn(shape)
     norms = [layer for layer in net.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
     if untrained := [norm for norm in norms if not norm.num_batches_tracked]:
         # With default statistics, random weights let the signal die out, and any result would match.
@@ -38,42 +52,54 @@ def export_cnn(build: Callable[[], torch.nn.Module], side: int, path: Path) -> I
     return {"x": x.numpy()}
 
 
-def fetch_minilm(path: Path) -> Inputs:
+def fetch_minilm(batch: int, tokens: int, path: Path) -> Inputs:
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
-    ids = np.random.default_rng(0).integers(1000, 9000, (1, 128))
+    ids = np.random.default_rng(0).integers(1000, 9000, (batch, tokens))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
-# Each writes its model to a path, and returns inputs for it.
-EXPORTERS: dict[str, Callable[[Path], Inputs]] = {
-    "resnet18": partial(export_cnn, lambda: timm.create_model("resnet18.a1_in1k", pretrained=True), 224),
-    "resnet50": partial(export_cnn, lambda: timm.create_model("resnet50.a1_in1k", pretrained=True), 224),
-    "vgg11": partial(export_cnn, models.vgg11, 224),
-    "alexnet": partial(export_cnn, models.alexnet, 224),
-    "densenet121": partial(export_cnn, models.densenet121, 224),
-    "inception_v3": partial(export_cnn, lambda: models.inception_v3(init_weights=False, aux_logits=False), 299),
-    "mobilenet_v2": partial(export_cnn, models.mobilenet_v2, 224),
-    "minilm": fetch_minilm,
-}
+def exporter(name: str) -> Callable[[Path], Inputs] | None:
+    """What writes the model of that name to a path and returns inputs for it, if there is such a model."""
+    parts = re.fullmatch(r"(efficientnet_b\d|.+?)(?:_b(\d+))?(?:_s(\d+))?", name)
+    if not parts:
+        return None
+    model, batch, size = parts[1], int(parts[2] or 1), int(parts[3] or 0)
+    if model == "minilm":
+        return partial(fetch_minilm, batch, size or 128)
+    build: Callable[[], torch.nn.Module]
+    channels, side = 3, 224
+    if layer := {f"yolo_c{number}": layer for number, layer in enumerate(YOLO, 1)}.get(model):
+        channels, filters, side, window, stride = layer
+        build = partial(torch.nn.Conv2d, channels, filters, window, stride, window // 2)
+    elif model in ("resnet18", "resnet50"):
+        build = partial(timm.create_model, f"{model}.a1_in1k", pretrained=True)
+    elif model == "inception_v3":
+        build, side = partial(models.inception_v3, init_weights=False, aux_logits=False), 299
+    elif model in models.list_models(models):
+        build = partial(models.get_model, model)
+    else:
+        return None
+    return partial(export_cnn, build, (batch, channels, size or side, size or side))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", help=f"default: {' '.join(EXPORTERS)}")
+    parser.add_argument("names", nargs="*", default=DEFAULT, help=f"default: {' '.join(DEFAULT)}")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in EXPORTERS]:
-        parser.error(f"unknown model {', '.join(unknown)}; choose from {', '.join(EXPORTERS)}")
+    exporters = {name: export for name in options.names if (export := exporter(name))}
+    if unknown := [name for name in options.names if name not in exporters]:
+        parser.error(f"unknown model {', '.join(unknown)}")
 
     options.folder.mkdir(parents=True, exist_ok=True)
-    for name in options.names or EXPORTERS:
+    for name, export in exporters.items():
         model, inputs, unfinished = (options.folder / f"{name}.{suffix}" for suffix in ("onnx", "npz", "part"))
         if model.exists() and inputs.exists():
             continue
         print(f"Exporting {model}", file=sys.stderr)
         # The model gets its name last, so that an interrupted export is not taken for a finished one.
         model.unlink(missing_ok=True)
-        np.savez(inputs, allow_pickle=False, **EXPORTERS[name](unfinished))
+        np.savez(inputs, allow_pickle=False, **export(unfinished))
         unfinished.rename(model)
 
 
