@@ -85,7 +85,8 @@ impl Pass for Simplifier {
         for body in function_bodies(&source) {
             let mut graph = Graph::new(&source, registry, body);
             (0..MAX_SWEEPS).all(|_| graph.sweep(&self.0, &()));
-            let selection = graph.select(|site| Some(cost(&graph, site)))?;
+            let mut selection = graph.select(|site| Some(cost(&graph, site)))?;
+            selection.inherit_locations();
             selection.rebuild(module, |b, chosen| b.op(chosen.site.operator.clone(), &chosen.operands))?;
         }
         Ok(())

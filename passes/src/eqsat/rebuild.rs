@@ -24,6 +24,8 @@ pub(crate) struct Selection<'g, 'm> {
     classes: IndexSet<Id>,
     nodes: Vec<Vec<(Site<'g>, f64)>>,
     picks: Vec<Option<usize>>,
+    /// The locations of classes that have more than their own op's, or no op of their own.
+    locations: HashMap<usize, Location>,
 }
 
 impl<'m> Graph<'m> {
@@ -80,7 +82,7 @@ impl<'m> Graph<'m> {
             op.expect("a root is a value of the source, and leaves are free")
                 .error("cannot run on this target")
         })?;
-        Ok(Selection { graph: self, classes, nodes, picks })
+        Ok(Selection { graph: self, classes, nodes, picks, locations: HashMap::new() })
     }
 }
 
@@ -94,39 +96,45 @@ impl<'g> Selection<'g, '_> {
         self.pick(class).expect("the roots and the children of chosen nodes are chosen")
     }
 
-    /// Where each chosen class came from. An op that is gone passes its names on to the op that used it.
-    fn locations(&self) -> HashMap<usize, Location> {
-        let (mut locations, mut inherited) = (HashMap::new(), HashMap::new());
+    /// Makes each op that is gone pass its names on to the op that used it, so that no name is lost.
+    pub fn inherit_locations(&mut self) {
+        let mut inherited: HashMap<OpId, Vec<&Location>> = HashMap::new();
         for op in self.graph.source.ops(self.graph.body).filter(|&op| is_node(op)) {
             let class = self.graph.class(op.result());
-            let location = Location::fuse(inherited.remove(&op.id()).iter().chain([op.location()]));
-            let add = |to: &mut Location| *to = Location::fuse([&*to, &location]);
+            let mut names = inherited.remove(&op.id()).unwrap_or_default();
+            names.push(op.location());
             if let Some((number, _)) = self.pick(class) {
-                add(locations.entry(number).or_default());
+                let location = Location::fuse(self.locations.get(&number).into_iter().chain(names));
+                self.locations.insert(number, location);
             } else if let Some(user) =
                 self.graph.source.users(op.result()).next().filter(|_| !self.graph.is_constant(class))
             {
-                add(inherited.entry(user.id()).or_default());
+                inherited.entry(user.id()).or_default().append(&mut names);
             }
         }
-        locations
+    }
+
+    /// Where a class came from, if that is known yet.
+    fn location(&self, number: usize) -> Option<&Location> {
+        let own =
+            || self.graph.source.producer(self.graph.origin(self.classes[number])?).map(OpRef::location);
+        self.locations.get(&number).or_else(own)
     }
 
     /// Rewrites the function in `module`, which must still equal the source. `emit` makes the op of a node.
     pub fn rebuild(
-        &self,
+        mut self,
         module: &mut Module,
         mut emit: impl FnMut(&mut Builder<'_>, Chosen<'_>) -> Result<Value>,
     ) -> Result {
-        let mut locations = self.locations();
         let mut values: HashMap<usize, Value> = HashMap::new();
         let roots: Vec<(OpId, Use, Value)> = self.graph.root_uses().collect();
         for uses in roots.chunk_by(|a, b| a.0 == b.0) {
             let mut b = Builder::before(module, uses[0].0);
             let wanted = uses.iter().map(|&(_, _, value)| self.graph.class(value));
-            for class in self.order(wanted, &values, &mut locations) {
+            for class in self.order(wanted, &values) {
                 let (number, site) = self.needed(class);
-                b.location = locations.get(&number).cloned().unwrap_or_default();
+                b.location = self.location(number).cloned().unwrap_or_default();
                 let operands = site.children.iter().map(|&child| values[&self.needed(child).0]).collect();
                 let value = match site.operator.get() {
                     Some(Leaf { value, .. }) => *value,
@@ -147,24 +155,27 @@ impl<'g> Selection<'g, '_> {
     /// The classes still to be made for `wanted`, as near to the source's order as their dependencies
     /// allow. A class that is new takes the location of the first that needs it.
     fn order(
-        &self,
+        &mut self,
         wanted: impl DoubleEndedIterator<Item = Id>,
         made: &HashMap<usize, Value>,
-        locations: &mut HashMap<usize, Location>,
     ) -> Vec<Id> {
         let mut positions: HashMap<usize, usize> = HashMap::new();
         let mut order = Vec::new();
         let mut pending: Vec<Id> = wanted.rev().collect();
         while let Some(&class) = pending.last() {
             let (number, site) = self.needed(class);
-            let children = || site.children.iter().map(|&child| (child, self.needed(child).0));
+            let children: Vec<(Id, usize)> =
+                site.children.iter().map(|&child| (child, self.needed(child).0)).collect();
+            let children = || children.iter().copied();
             let is_open = |number: &usize| !made.contains_key(number) && !positions.contains_key(number);
             if !is_open(&number) {
                 pending.pop();
             } else if children().any(|(_, child)| is_open(&child)) {
-                let location = locations.get(&number).cloned().unwrap_or_default();
+                let location = self.location(number).cloned().unwrap_or_default();
                 for (child, child_number) in children().rev() {
-                    locations.entry(child_number).or_insert_with(|| location.clone());
+                    if self.location(child_number).is_none() {
+                        self.locations.insert(child_number, location.clone());
+                    }
                     pending.push(child);
                 }
             } else {

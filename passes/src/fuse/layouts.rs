@@ -7,20 +7,20 @@
 use dnnc_dialects::graph::shape::inverse_permutation;
 use dnnc_dialects::graph::{Concat, Reshape, Transpose};
 use dnnc_dialects::tensor::{Join, Layout, Pack, View};
-use dnnc_ir::{AffineMap, Interval, Op, TensorType};
+use dnnc_ir::{Op, TensorType};
 
 use super::Fuser;
 use super::candidate::{Candidate, lowering};
 use crate::eqsat::{Equality, Graph, Id, Site, Term};
 use crate::lower::Lower;
 
-/// Whether a layout puts every element of a tensor where row-major order does.
+/// Whether a layout that suits a tensor puts every element where row-major order does.
 fn changes_nothing(layout: &Layout, ty: &TensorType) -> bool {
-    let ranges: Vec<Interval> = ty.shape().iter().map(|&size| Interval::below(size)).collect();
-    let address = |layout: &Layout| {
-        layout.address(ty.shape(), &AffineMap::identity(ty.rank()).results).simplify(&ranges)
-    };
-    layout.is_row_major() || ty.is_empty() || address(layout) == address(&Layout::row_major(ty.rank()))
+    let outer = layout.order.iter().map(|&axis| (axis, false));
+    let parts = outer
+        .chain(layout.blocks.iter().map(|block| (block.axis, true)))
+        .zip(layout.stored_shape(ty.shape()));
+    ty.is_empty() || parts.filter(|&(_, size)| size > 1).map(|(part, _)| part).is_sorted()
 }
 
 /// Whether a layout can hold a tensor with no padding.
