@@ -5,7 +5,7 @@ mod cse;
 mod dce;
 
 pub use self::canonicalize::{Canonicalize, Canonicalizer};
-pub use self::cse::Cse;
+pub use self::cse::{Cse, Sealed};
 pub use self::dce::Dce;
 use crate::PassRegistry;
 

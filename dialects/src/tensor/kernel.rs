@@ -1,6 +1,7 @@
 //! Kernels: the units that are scheduled, launched and profiled.
 
 use dnnc_ir::func::expect_types;
+use dnnc_ir::transforms::Sealed;
 use dnnc_ir::{Effect, Op, OpRef, Results, Type, Verdict, define_attribute, define_op};
 
 use super::Generic;
@@ -68,6 +69,9 @@ impl Op for Kernel {
         true
     }
 }
+
+/// An op's uses decide whether and where it stores its result, so merging two could undo a schedule.
+impl Sealed for Kernel {}
 
 define_op! {
     /// Ends the region of a kernel or of a structured op, with its values.

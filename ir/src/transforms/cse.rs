@@ -13,9 +13,12 @@ define_pass! {
     pub struct Cse = "cse";
 }
 
+/// The interface of ops that [`Cse`] does not look into, because equal ops inside them have different parts to play.
+pub trait Sealed {}
+
 impl Pass for Cse {
-    fn run(&self, module: &mut Module, _: &Registry) -> Result {
-        merge_region(module, module.body(), &mut Available::default());
+    fn run(&self, module: &mut Module, registry: &Registry) -> Result {
+        merge_region(module, registry, module.body(), &mut Available::default());
         Ok(())
     }
 }
@@ -31,16 +34,17 @@ struct Key {
 /// The ops without effects whose results are in scope. Those of one key differ in their regions.
 type Available = FxHashMap<Key, SmallVec<[OpId; 1]>>;
 
-fn merge_region(module: &mut Module, region: RegionId, available: &mut Available) {
+fn merge_region(module: &mut Module, registry: &Registry, region: RegionId, available: &mut Available) {
     let mut added = Vec::new();
     let mut duplicates = Vec::new();
     let mut locations: FxHashMap<OpId, Vec<Location>> = FxHashMap::default();
     for id in module.op_ids(region) {
-        for inner in module.op(id).regions().to_vec() {
+        let is_open = registry.interface::<dyn Sealed>(module.op(id).operator()).is_none();
+        for inner in module.op(id).regions().to_vec().into_iter().filter(|_| is_open) {
             if module.op(id).operator().is_isolated() {
-                merge_region(module, inner, &mut Available::default());
+                merge_region(module, registry, inner, &mut Available::default());
             } else {
-                merge_region(module, inner, available);
+                merge_region(module, registry, inner, available);
             }
         }
         let op = module.op(id);
