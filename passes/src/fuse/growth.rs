@@ -49,10 +49,23 @@ impl<'g, 'm> Group<'g, 'm> {
         let numbers =
             producers.filter(|op| op.get::<Constant>().is_some_and(|constant| constant.value.0.len() == 1));
         for absorbed in [op].into_iter().chain(numbers) {
-            self.members.retain(|&member| member != absorbed.id());
-            self.members.insert(0, absorbed.id());
+            self.put_first(absorbed);
         }
         self
+    }
+
+    /// Makes an op the first member but for those that it depends on, which views with several users can be.
+    fn put_first(&mut self, op: OpRef<'m>) {
+        let source = self.graph.source;
+        let mut first = vec![op.id()];
+        for &member in self.members.iter().rev() {
+            let result = source.op(member).result();
+            if first.iter().any(|&user| source.op(user).operands().contains(&result)) {
+                first.insert(0, member);
+            }
+        }
+        self.members.retain(|member| !first.contains(member));
+        self.members.splice(..0, first);
     }
 
     fn inputs(&self) -> impl DoubleEndedIterator<Item = Value> + use<> {
