@@ -152,6 +152,11 @@ impl Cpu {
         self.has(if dtype.size() >= 4 { "avx" } else { "avx512bw" })
     }
 
+    /// Whether such a load takes its mask as the sign bits of a vector, for want of mask registers.
+    pub(crate) fn has_sign_masks(&self, dtype: DType) -> bool {
+        self.has_masked_load(dtype) && !self.has("avx512f")
+    }
+
     /// Whether one instruction stores chosen lanes of this type quickly. AVX's is microcoded on AMD's CPUs.
     pub(crate) fn has_fast_masked_store(&self, dtype: DType) -> bool {
         self.has(if dtype.size() >= 4 { "avx512f" } else { "avx512bw" })

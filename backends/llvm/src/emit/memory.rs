@@ -2,7 +2,7 @@
 
 use dnnc_ir::{DType, Scalar};
 use inkwell::module::Linkage;
-use inkwell::values::{BasicValue, InstructionValue, PointerValue};
+use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, PointerValue};
 
 use super::{Emitter, Form, MAX_LANES, Register, built, repeated};
 
@@ -83,7 +83,7 @@ impl<'c> Emitter<'c> {
             }
             Some(mask) => {
                 let mask = self.and(mask, self.real_lanes(mask.form));
-                self.load_masked(at(address), mask, self.constant(fill, lanes))
+                self.load_masked(at(address), self.opaque(mask, form.dtype), self.constant(fill, lanes))
             }
         };
         self.cast(value, dtype)
@@ -131,6 +131,20 @@ impl<'c> Emitter<'c> {
         let overloads = [fill.raw.get_type(), address.get_type().into()];
         let call = self.call_intrinsic("llvm.masked.load", &overloads, &[address.into(), mask.raw, fill.raw]);
         Register::new(call.try_as_basic_value().unwrap_basic(), fill.form)
+    }
+
+    /// Hides a computed mask for a load of `dtype` from LLVM's code generator.
+    ///
+    /// AVX reads only the sign bit of each lane, so LLVM 22 lets the other bits be anything. But if it then finds a
+    /// register's worth of lanes to be constant, it takes each that is not zero for true, and loads them.
+    fn opaque(&self, mask: Register<'c>, dtype: DType) -> Register<'c> {
+        if !self.cpu.has_sign_masks(dtype) || mask.raw.into_vector_value().is_const() {
+            return mask;
+        }
+        let (integer, float) =
+            if dtype.size() == 4 { (DType::I32, DType::F32) } else { (DType::I64, DType::F64) };
+        let signs = self.bitcast(self.convert(InstructionOpcode::SExt, mask, integer), float);
+        self.lt(self.bitcast(self.intrinsic("llvm.arithmetic.fence", &[signs]), integer), 0)
     }
 
     fn store_whole(&self, address: PointerValue<'c>, value: Register<'c>) {

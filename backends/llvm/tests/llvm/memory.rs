@@ -56,6 +56,27 @@ fn masks_choose_lanes() {
 }
 
 #[test]
+fn a_mask_may_be_constant_in_a_whole_register() {
+    for dtype in DTYPES {
+        let mut kernel = Kernel::new([numbers(dtype, 32)]);
+        let output = kernel.output(dtype, 2 * 16);
+        let body = format!(
+            "%first = scalar.eq %task, %zero
+             %yes = scalar.constant {{value = true}} : i1
+             %no = scalar.not %yes
+             %second_lane = loop.vector %no, %yes{rest}
+             %mask = scalar.and %first, %second_lane
+             %x = loop.load %in0, %zero, %mask {{lanes = 16, fill = {fill}}}
+             %at = loop.affine %task {{map = affine_map<(d0) -> (d0 * 16)>}}
+             loop.store {output}, %at, %x",
+            rest = ", %no".repeat(14),
+            fill = Scalar::one(dtype).to_attribute()
+        );
+        kernel.phase(2, &body).check();
+    }
+}
+
+#[test]
 fn a_false_mask_keeps_an_access_from_a_wild_address() {
     for dtype in DTYPES {
         let mut kernel = Kernel::new([numbers(dtype, 16)]);
