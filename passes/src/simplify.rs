@@ -37,7 +37,9 @@ pub(crate) static RULES: [Rule<()>; 11] = [
         "fold-pad",
         "Padding before a convolution or a pool becomes that op's own.",
         movement::fold_pad,
-    ),
+    )
+    // It drops products with zero, which are NaN for a weight that is not finite.
+    .rounding(),
     Rule::new("merge-transposes", "Two transposes are one, or none.", movement::merge_transposes),
     Rule::new("merge-reshapes", "Two reshapes are one, or none.", movement::merge_reshapes),
     Rule::new(
