@@ -126,10 +126,11 @@ impl Algorithm for Winograd {
             padding: Some(Scalar::zero(DType::F32)),
             ..Generic::map(&[tiles, channels], reads.collect())
         };
-        let transformed =
-            b.generic_into(op, &vec![input; positions], &[tiles, positions, channels], |b, tile| {
-                self.separably(b, tile, Transform::forward)
-            });
+        let spread =
+            TensorType::new(DType::F32, &[tiles, positions, channels]).map_err(|cause| b.error(cause))?;
+        let transformed = b.generic_into(op, &vec![input; positions], spread.shape(), |b, tile| {
+            self.separably(b, tile, Transform::forward)
+        });
 
         let reads = [[0, 1, 3], [1, 2, 3]].map(|index| AffineMap::new(4, index.map(AffineExpr::dim)));
         let products =
