@@ -10,6 +10,10 @@ pub(super) fn is_packable(kernel: &Stages, id: BufferId) -> bool {
     if buffer.kind != BufferKind::Constant || buffer.shape.iter().filter(|&&size| size > 1).count() < 2 {
         return false;
     }
+    // Each block adds an axis to the stored array.
+    if 2 * buffer.shape.len() > dnnc_ir::MAX_RANK {
+        return false;
+    }
     let mut accesses = kernel.nests().flat_map(|nest| nest.accesses()).filter(|access| access.buffer == id);
     accesses.next().is_some_and(|access| access.index.iter().all(Option::is_some))
         && accesses.next().is_none()
