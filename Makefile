@@ -1,6 +1,7 @@
 # make build   the programs, in target/release/
 # make demo    compiles and runs a small CNN, and shows what each level made of it
 # make test    every check; its parts are lint-rust, test-rust, test-lit, lint-python, test-python and test-aarch64
+# make soak    checks many more generated programs against the interpreter; SEEDS picks them
 # make bench   dnnc beside ONNX Runtime and OpenVINO; MODELS picks models, and BENCH_FLAGS goes to compare.py
 #
 # Each target first installs what it lacks, and says so. To use an LLVM 22 of your own, set LLVM_SYS_221_PREFIX.
@@ -8,6 +9,7 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV ?= $(TARGET)/venv
 PYTHON := "$(VENV)/bin/python"
+SEEDS ?= 0..5000
 BENCH_FLAGS ?= --threads 1,2 --peers onnxruntime,openvino
 
 # Expanded only in recipes, by when LLVM is installed.
@@ -26,7 +28,7 @@ QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 export ORT_DISABLE_TELEMETRY := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test bench lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
+.PHONY: build demo test soak bench lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
 
 build: build-tools
 	cargo build $(CARGO_FLAGS)
@@ -43,6 +45,9 @@ lint-rust: build-tools
 
 test-rust: build-tools
 	cargo test $(CARGO_FLAGS)
+
+soak: build-tools
+	DNNC_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --test library match_the_interpreter
 
 # Some distributions of LLVM leave lit to pip, and keep FileCheck in libexec.
 test-lit: build

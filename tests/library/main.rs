@@ -2,9 +2,13 @@
 
 mod builder;
 mod cache;
+mod differential;
 mod levels;
 mod onnx;
+mod oracle;
+mod rules;
 mod session;
+mod stages;
 
 use dnnc::ops::Conv;
 use dnnc::{DType, GraphBuilder, Model, Options, Result, Tensor};

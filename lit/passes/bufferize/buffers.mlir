@@ -5,12 +5,12 @@
 
 // Equal kernels share a function, a view is its operand's buffer, and a blocked buffer has room for its padding.
 // CHECK-LABEL: func.func @main
-// CHECK-DAG:   %[[C:.*]] = loop.constant
+// CHECK-DAG:   loop.constant
 // CHECK-DAG:   %[[X:.*]] = loop.to_buffer %arg0
 // CHECK:       %[[A:.*]] = loop.alloc : memref<6xf32>
 // CHECK-NEXT:  loop.launch %[[X]], %[[A]] {callee = "kernel0", info = #tensor.info<name = "first">} loc("node")
 // CHECK-NEXT:  %[[B:.*]] = loop.alloc : memref<6xf32>
-// CHECK-NEXT:  loop.launch %[[C]], %[[B]] {callee = "kernel0", info = #tensor.info<name = "second">}
+// CHECK-NEXT:  loop.launch %[[A]], %[[B]] {callee = "kernel0", info = #tensor.info<name = "second">}
 // CHECK-NEXT:  %[[PADDED:.*]] = loop.alloc : memref<8xf32>
 // CHECK-NEXT:  loop.launch %[[A]], %[[PADDED]] {callee = "kernel1"
 // CHECK-NEXT:  %[[Y:.*]] = loop.to_tensor %[[B]] {shape = [6]}
@@ -24,7 +24,7 @@ func.func @model(%x: !m) -> tensor<6xf32> {
     %n = graph.neg %a
     tensor.yield %n
   } loc("node")
-  %1 = tensor.kernel %c {info = #tensor.info<name = "second">} : !m (%a: !m) {
+  %1 = tensor.kernel %0 {info = #tensor.info<name = "second">} : !m (%a: !m) {
     %n = graph.neg %a
     tensor.yield %n
   }

@@ -65,3 +65,11 @@ func.func @encoded_output(%x: tensor<4xf32>) -> !columns {
   // expected-error @+1 {{returns a tensor that is not in row-major order}}
   func.return %0
 }
+
+// -----
+
+func.func @joined_inputs(%x: tensor<4xf32>) -> tensor<8xf32> {
+  // expected-error @+1 {{needs a copy of operand 0, which is stored elsewhere; run 'fuse' first}}
+  %0 = tensor.join %x, %x {to = tensor<8xf32>}
+  func.return %0
+}

@@ -120,11 +120,30 @@ func.func @reshape(%x: !m) -> tensor<4096xf32> {
 
 // An input, a constant, a repeated output and a view of an output each need a copy.
 // CHECK-LABEL:   @outputs
-// CHECK-COUNT-4: algorithm = "copy", reason = "an output needs memory of its own"
+// CHECK-COUNT-4: algorithm = "copy"
 // CHECK-NOT:     tensor.kernel
 func.func @outputs(%x: !m) -> (!m, !m, !m, !m, tensor<4096xf32>) {
   %c = graph.seeded {seed = 0, of = !m}
   %0 = graph.exp %x
   %1 = graph.reshape %0 {shape = [4096]}
   func.return %x, %c, %0, %0, %1
+}
+
+// CHECK-LABEL: @chain
+// CHECK:       graph.matmul
+// CHECK-NEXT:  graph.softmax
+func.func @chain(%q: tensor<16x1024x4xf32>, %k: tensor<16x4x1024xf32>) -> tensor<16x1024x1024xf32> {
+  %0 = graph.matmul %q, %k
+  %1 = graph.softmax %0 {axis = 2}
+  func.return %1
+}
+
+// CHECK-LABEL: @shared_link
+// CHECK:       graph.matmul
+// CHECK-NEXT:  tensor.yield
+// CHECK-NOT:   graph.matmul
+func.func @shared_link(%q: tensor<1024x4xf32>, %k: tensor<4x1024xf32>) -> (tensor<1024x1024xf32>, tensor<1024x1024xf32>) {
+  %0 = graph.matmul %q, %k
+  %1 = graph.softmax %0 {axis = 1}
+  func.return %0, %1
 }

@@ -41,3 +41,21 @@ func.func @transpose_alone(%x: tensor<8x16xf32>) -> tensor<16x8xf32> {
   %0 = graph.transpose %x {order = [1, 0]}
   func.return %0
 }
+
+// CHECK-LABEL: @whole_parts
+// CHECK:       tensor.join
+func.func @whole_parts(%x: tensor<8x16xf32>) -> tensor<16x16xf32> {
+  %0 = graph.exp %x
+  %1 = graph.neg %x
+  %2 = graph.concat %0, %1 {axis = 0}
+  func.return %2
+}
+
+// CHECK-LABEL: @interleaved_parts
+// CHECK-NOT:   tensor.join
+func.func @interleaved_parts(%x: tensor<8x16xf32>) -> tensor<8x32xf32> {
+  %0 = graph.exp %x
+  %1 = graph.neg %x
+  %2 = graph.concat %0, %1 {axis = 1}
+  func.return %2
+}

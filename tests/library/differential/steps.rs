@@ -1,0 +1,374 @@
+//! The ways in which a generated program grows: each op, and the patterns that rules look for, with near misses.
+
+use dnnc_dialects::graph::shape::{inverse_permutation, resized};
+use dnnc_dialects::graph::*;
+use dnnc_dialects::scalar::{Combiner, Function};
+use dnnc_ir::{DType, Scalar, Tensor, Value};
+
+use super::program::Generator;
+
+/// The most terms in all the sums of one op, so that the interpreter can run the loops.
+const MAX_TERMS: usize = 500_000;
+
+/// Adds ops that use a value, unless they do not suit it.
+type Step = fn(&mut Generator, Value) -> Option<Value>;
+
+/// Each step, after its weight.
+pub const STEPS: &[(usize, Step)] = &[
+    (10, elementwise),
+    (6, activation),
+    (2, cast),
+    (1, power),
+    (14, conv),
+    (3, conv_transpose),
+    (5, matmul),
+    (4, pool),
+    (3, padded_window),
+    (6, scaled_product),
+    (3, residual),
+    (5, diamond),
+    (2, batch_norm),
+    (4, reduce),
+    (3, along_axis),
+    (3, normalize),
+    (2, spelt_norm),
+    (3, reshape),
+    (3, transpose),
+    (2, between_transposes),
+    (2, after_reshaped_matmul),
+    (1, broadcast),
+    (3, slice),
+    (2, pad),
+    (5, concat),
+    (2, gather),
+    (2, scatter),
+];
+
+fn axis(g: &mut Generator, x: Value) -> Option<usize> {
+    g.rng.choice(0..g.ty(x).rank())
+}
+
+fn combiner(g: &mut Generator) -> Combiner {
+    g.pick(&[Combiner::Add, Combiner::Add, Combiner::Max, Combiner::Max, Combiner::Min, Combiner::Mul])
+}
+
+fn elementwise(g: &mut Generator, x: Value) -> Option<Value> {
+    use Function::*;
+    let (ty, to) = (g.ty(x), g.pick(&DType::ALL));
+    let function =
+        if g.chance(0.4) { g.pick(&[Add, Sub, Mul, Div, Max, Select]) } else { g.pick(&Function::all(to)) };
+    let mut dtypes = vec![ty.dtype(); function.arity()];
+    if function == Select {
+        dtypes[0] = DType::Bool;
+    }
+    function.result(&dtypes).ok()?;
+    let own = g.rng.usize(usize::from(function == Select)..dtypes.len());
+    let mut operands = Vec::new();
+    for (at, dtype) in dtypes.into_iter().enumerate() {
+        let shape = match g.rng.u8(..10) {
+            0..=4 => ty.shape().to_vec(),
+            5 => ty.shape().iter().map(|&size| if size == 1 { g.pick(&[1, 2, 3]) } else { size }).collect(),
+            _ => g.narrowed(ty.shape()),
+        };
+        operands.push(if at == own { x } else { g.operand(dtype, &shape) });
+    }
+    if matches!(function, Div | Rem) && ty.dtype().is_integer() {
+        let one = g.number(x, 1.0);
+        operands[1] = g.apply(Or, &[operands[1], one])?;
+    } else if matches!(function, Sqrt | Log) && g.chance(0.8) {
+        operands[0] = g.apply(Abs, &[x])?;
+    }
+    g.apply(function, &operands)
+}
+
+fn activation(g: &mut Generator, x: Value) -> Option<Value> {
+    use Function::*;
+    let function = g.pick(&[Relu, Relu, Neg, Abs, Sigmoid, Tanh, Erf]);
+    let y = g.apply(function, &[x])?;
+    if g.chance(0.2) { g.apply(Mul, &[x, y]) } else { Some(y) }
+}
+
+fn cast(g: &mut Generator, x: Value) -> Option<Value> {
+    let to = if g.chance(0.3) { DType::F32 } else { g.pick(&DType::ALL) };
+    g.apply(Function::Cast(to), &[x])
+}
+
+fn power(g: &mut Generator, x: Value) -> Option<Value> {
+    let exponent = Scalar::from_f64(g.ty(x).dtype(), g.pick(&[2.0, 3.0, 4.0, 0.5]));
+    let shape = vec![1; g.pick(&[0, 0, 1, 5])];
+    let exponent = g.leaf(Tensor::splat(&shape, exponent).unwrap(), 0.9);
+    g.apply(Function::Pow, &[x, exponent])
+}
+
+/// The sizes of a window on the spatial axes of `x`, and its strides, dilations and padding.
+fn window(g: &mut Generator, x: Value) -> Option<(Vec<usize>, Conv)> {
+    let rank = g.ty(x).rank().checked_sub(2).filter(|&rank| rank > 0)?;
+    let sizes = if g.chance(0.5) { vec![g.pick(&[1, 3, 3]); rank] } else { g.picks(rank, &[1, 2, 3, 4, 5]) };
+    let mut sometimes =
+        |chance, len, choices| if g.chance(chance) { g.picks(len, choices) } else { Vec::new() };
+    let (strides, dilations) = (sometimes(0.3, rank, &[1, 2, 2, 3]), sometimes(0.2, rank, &[1, 2, 3]));
+    let pads = sometimes(0.75, 2 * rank, &[0, 1, 1, 1, 2, 4]);
+    Some((sizes, Conv { strides, dilations, pads, groups: 1 }))
+}
+
+/// A number of groups that divides the channels, and a number of filters in each.
+fn groups(g: &mut Generator, channels: usize) -> (usize, usize) {
+    match g.pick(&[1, 1, 1, 1, 1, 2, 3, 4, channels, channels]) {
+        groups if groups > 1 && channels.is_multiple_of(groups) => {
+            (groups, g.pick(&[1, 1, 2, 3, 8, channels / groups]))
+        }
+        _ => (1, g.channels()),
+    }
+}
+
+/// A weight for sums of `terms` products at each of `points`, scaled to keep their magnitude.
+fn weight(g: &mut Generator, x: Value, shape: &[usize], terms: usize, points: usize) -> Option<Value> {
+    let (dtype, scale) = (g.ty(x).dtype(), (3.0 / terms.max(1) as f64).sqrt());
+    let fits = terms * points <= MAX_TERMS && shape.iter().product::<usize>() <= MAX_TERMS / 20;
+    (fits && dtype != DType::Bool).then(|| g.parameter(dtype, shape, scale))
+}
+
+fn conv(g: &mut Generator, x: Value) -> Option<Value> {
+    let (ty, (sizes, conv)) = (g.ty(x), window(g, x)?);
+    let (groups, filters) = groups(g, ty.shape()[1]);
+    let shape = [&[groups * filters, ty.shape()[1] / groups], &sizes[..]].concat();
+    let points = resized(ty.shape(), 1, shape[0]).iter().product();
+    let weight = weight(g, x, &shape, shape[1..].iter().product(), points)?;
+    g.op(Conv { groups, ..conv }, &[x, weight])
+}
+
+fn conv_transpose(g: &mut Generator, x: Value) -> Option<Value> {
+    let (ty, (taps, Conv { dilations, .. })) = (g.ty(x), window(g, x)?);
+    let ((groups, filters), strides) = (groups(g, ty.shape()[1]), g.picks(taps.len(), &[1, 2, 2, 3]));
+    let size = |(size, stride): (&usize, &usize)| (size * stride + g.rng.usize(..5)).saturating_sub(2);
+    let sizes: Vec<usize> = ty.shape()[2..].iter().zip(&strides).map(size).collect();
+    let terms = ty.shape()[1] / groups * taps.iter().product::<usize>();
+    let points = ty.shape()[0] * groups * filters * sizes.iter().product::<usize>();
+    let weight = weight(g, x, &[&[ty.shape()[1], filters], &taps[..]].concat(), terms, points)?;
+    let offsets = g.picks(taps.len(), &[0, 0, 1, 1, 2, 5, -1, -4]);
+    g.op(ConvTranspose { sizes, offsets, strides, dilations, groups }, &[x, weight])
+}
+
+fn matmul(g: &mut Generator, x: Value) -> Option<Value> {
+    let (ty, n) = (g.ty(x), g.size());
+    let &[ref batch @ .., rows, columns] = ty.shape() else { return None };
+    let batch = if g.chance(0.5) { Vec::new() } else { g.narrowed(batch) };
+    if g.chance(0.75) {
+        let weight =
+            weight(g, x, &[&batch[..], &[columns, n]].concat(), columns, ty.len() / columns.max(1) * n)?;
+        g.op(MatMul, &[x, weight])
+    } else {
+        let weight = weight(g, x, &[&batch[..], &[n, rows]].concat(), rows, ty.len() / rows.max(1) * n)?;
+        g.op(MatMul, &[weight, x])
+    }
+}
+
+fn pool(g: &mut Generator, x: Value) -> Option<Value> {
+    let ((sizes, Conv { strides, dilations, pads, .. }), combiner) = (window(g, x)?, combiner(g));
+    g.op(Pool { combiner, sizes, strides, dilations, pads }, &[x])
+}
+
+fn padded_window(g: &mut Generator, x: Value) -> Option<Value> {
+    let ty = g.ty(x);
+    window(g, x)?;
+    let [mut low, mut high] = [0, 1].map(|_| g.picks(ty.rank(), &[0, 1, 1, 2]));
+    if g.chance(0.85) {
+        low[..2].fill(0);
+        high[..2].fill(0);
+    }
+    let value = combiner(g).identity(ty.dtype());
+    let padded = g.op(Pad { low, high, value }, &[x])?;
+    g.pick(&[conv, pool])(g, padded)
+}
+
+/// Scales or shifts by a parameter along one axis, which is often the one that lets it fold into a weight.
+fn scale_or_shift(g: &mut Generator, x: Value) -> Option<Value> {
+    use Function::*;
+    let (ty, any) = (g.ty(x), axis(g, x)?);
+    let along = g.pick(&[1.min(ty.rank() - 1), ty.rank() - 1, any]);
+    let shape = match g.rng.u8(..6) {
+        0 => g.narrowed(ty.shape()),
+        1 => resized(&vec![1; ty.rank()], along, ty.shape()[along]),
+        _ => resized(&vec![1; ty.rank() - along], 0, ty.shape()[along]),
+    };
+    let function = g.pick(&[Add, Add, Mul, Mul, Sub, if ty.dtype().is_float() { Div } else { Add }]);
+    let parameter = g.parameter(ty.dtype(), &shape, 1.0);
+    let operands = if g.chance(0.75) { [x, parameter] } else { [parameter, x] };
+    g.apply(function, &operands)
+}
+
+fn scaled_product(g: &mut Generator, x: Value) -> Option<Value> {
+    let product = g.pick(&[conv, conv, matmul, conv_transpose])(g, x)?;
+    (0..g.rng.usize(1..=3))
+        .try_fold(product, |x, _| g.pick(&[scale_or_shift, scale_or_shift, batch_norm])(g, x))
+}
+
+fn residual(g: &mut Generator, x: Value) -> Option<Value> {
+    let (ty, taps) = (g.ty(x), g.pick(&[1, 3]));
+    let &[_, channels, _, _] = ty.shape() else { return None };
+    let weight = weight(g, x, &[channels, channels, taps, taps], channels * taps * taps, ty.len())?;
+    let branch =
+        g.op(Conv { strides: vec![], dilations: vec![], pads: vec![taps / 2; 4], groups: 1 }, &[x, weight])?;
+    let sum = g.apply(Function::Add, &[branch, x])?;
+    g.apply(Function::Relu, &[sum])
+}
+
+/// Two paths from one value, which is often a view, that meet again.
+fn diamond(g: &mut Generator, x: Value) -> Option<Value> {
+    let fork = g.pick(&[transpose, slice, reshape, broadcast, activation, pad])(g, x)?;
+    let path = |g: &mut Generator| {
+        let steps = [activation, activation, elementwise, normalize, reduce, between_transposes, residual];
+        (0..g.rng.usize(..3)).try_fold(fork, |x, _| g.pick(&steps)(g, x))
+    };
+    let (ends, function) = ([path(g)?, path(g)?], g.pick(&[Function::Sub, Function::Mul, Function::Max]));
+    g.apply(function, &ends)
+}
+
+fn batch_norm(g: &mut Generator, x: Value) -> Option<Value> {
+    let ty = g.ty(x);
+    let channels = ty.shape().get(1..2).filter(|_| ty.dtype().is_float())?;
+    let [gain, shift, mean, spread] = [0; 4].map(|_| g.parameter(ty.dtype(), channels, 1.0));
+    let (variance, epsilon) = (g.apply(Function::Abs, &[spread])?, g.pick(&[1e-3f32, 0.5]).into());
+    g.op(BatchNorm { epsilon }, &[x, gain, shift, mean, variance])
+}
+
+fn reduce(g: &mut Generator, x: Value) -> Option<Value> {
+    let (rank, combiner) = (g.ty(x).rank(), combiner(g));
+    let axes = if rank > 3 && g.chance(0.4) {
+        (2..rank).collect()
+    } else {
+        (0..rank).filter(|_| g.chance(0.5)).collect()
+    };
+    g.op(Reduce { combiner, axes }, &[x])
+}
+
+fn along_axis(g: &mut Generator, x: Value) -> Option<Value> {
+    let (axis, combiner, flag) = (axis(g, x)?, combiner(g), g.chance(0.5));
+    match g.rng.u8(..4) {
+        0 => g.op(Scan { combiner, axis }, &[x]),
+        1 => g.op(ArgSort { axis, descending: flag }, &[x]),
+        _ => g.op(ArgReduce { combiner, axis, last: flag }, &[x]),
+    }
+}
+
+fn normalize(g: &mut Generator, x: Value) -> Option<Value> {
+    let (axis, flag) = (axis(g, x)?, g.chance(0.5));
+    match g.chance(0.5) {
+        true => g.op(Softmax { axis, log: flag }, &[x]),
+        false => g.op(Normalize { axis, epsilon: 1e-2f32.into(), center: flag }, &[x]),
+    }
+}
+
+/// A layer norm or an RMS norm, as exporters write them. Each mean may have the wrong axes or the wrong count.
+fn spelt_norm(g: &mut Generator, x: Value) -> Option<Value> {
+    use Function::*;
+    let (ty, first) = (g.ty(x), axis(g, x).filter(|_| g.ty(x).dtype().is_float())?);
+    let mean = |g: &mut Generator, x: Value| {
+        let axes: Vec<usize> = if g.chance(0.85) { (first..ty.rank()).collect() } else { vec![axis(g, x)?] };
+        let count = axes.iter().map(|&axis| ty.shape()[axis]).product::<usize>() + usize::from(g.chance(0.1));
+        let operands = [g.op(Reduce { combiner: Combiner::Add, axes }, &[x])?, g.number(x, count as f64)];
+        g.apply(Div, &operands)
+    };
+    let centred = match g.chance(0.7) {
+        true => mean(g, x).and_then(|mean| g.apply(Sub, &[x, mean]))?,
+        false => x,
+    };
+    let (two, epsilon) = (g.number(x, 2.0), g.number(x, 0.125));
+    let (function, other) = g.pick(&[(Mul, centred), (Mul, centred), (Pow, two), (Pow, two), (Mul, x)]);
+    let squares = g.apply(function, &[centred, other])?;
+    let spread = mean(g, squares).and_then(|variance| g.apply(Add, &[variance, epsilon]))?;
+    let deviation = g.apply(Sqrt, &[spread])?;
+    g.apply(Div, &[centred, deviation])
+}
+
+fn reshape(g: &mut Generator, x: Value) -> Option<Value> {
+    let shape = g.reshaped(g.ty(x).shape());
+    g.op(Reshape { shape }, &[x])
+}
+
+fn transpose(g: &mut Generator, x: Value) -> Option<Value> {
+    let order = g.permutation(g.ty(x).rank());
+    g.op(Transpose { order }, &[x])
+}
+
+fn between_transposes(g: &mut Generator, x: Value) -> Option<Value> {
+    let rank = g.ty(x).rank();
+    let order = g.permutation(rank);
+    let back = if g.chance(0.8) { inverse_permutation(&order) } else { g.permutation(rank) };
+    let transposed = g.op(Transpose { order }, &[x])?;
+    let inner = g.pick(&[elementwise, activation, scale_or_shift, conv, pool])(g, transposed)?;
+    g.op(Transpose { order: back }, &[inner])
+}
+
+fn after_reshaped_matmul(g: &mut Generator, x: Value) -> Option<Value> {
+    let reshaped = matmul(g, x).and_then(|product| reshape(g, product))?;
+    g.pick(&[elementwise, activation, scale_or_shift])(g, reshaped)
+}
+
+fn broadcast(g: &mut Generator, x: Value) -> Option<Value> {
+    let padded = [&vec![1; g.rng.usize(..2)], g.ty(x).shape()].concat();
+    let shape = padded.into_iter().map(|size| if size == 1 { g.size() } else { size }).collect();
+    g.op(Broadcast { shape }, &[x])
+}
+
+fn slice(g: &mut Generator, x: Value) -> Option<Value> {
+    let mut slice = Slice { starts: Vec::new(), sizes: Vec::new(), steps: Vec::new() };
+    for &len in g.ty(x).shape() {
+        let (start, size, step) = if len == 0 || g.chance(0.5) {
+            (0, len, 1)
+        } else {
+            let (start, step) = (g.rng.usize(..len), g.pick(&[1, 1, 2, 3, -1, -1, -2, 0i64]));
+            let room = if step < 0 { start } else { len - 1 - start };
+            let most = room / step.unsigned_abs().max(1) as usize + 1;
+            (start, if g.chance(0.7) { most } else { g.rng.usize(..=most) }, step)
+        };
+        slice.starts.push(start);
+        slice.sizes.push(size);
+        slice.steps.push(step);
+    }
+    g.op(slice, &[x])
+}
+
+fn pad(g: &mut Generator, x: Value) -> Option<Value> {
+    let ty = g.ty(x);
+    let [low, high] = [0, 1].map(|_| g.picks(ty.rank(), &[0, 0, 0, 1, 2, 9]));
+    let value = g.element(ty.dtype(), 1.0);
+    g.op(Pad { low, high, value }, &[x])
+}
+
+fn concat(g: &mut Generator, x: Value) -> Option<Value> {
+    let (ty, axis) = (g.ty(x), axis(g, x)?);
+    let mut parts = vec![x];
+    for _ in 0..g.pick(&[0, 1, 1, 1, 2, 3]) {
+        let size = g.pick(&[ty.shape()[axis], ty.shape()[axis], 0, 1, 3, 16]);
+        let part = g.operand(ty.dtype(), &resized(ty.shape(), axis, size));
+        // Only computed parts are joined in place.
+        parts.push(if g.chance(0.6) { activation(g, part).unwrap_or(part) } else { part });
+    }
+    g.rng.shuffle(&mut parts);
+    g.op(Concat { axis }, &parts)
+}
+
+/// Positions from `least` to below `size`: given, or computed.
+fn positions(g: &mut Generator, shape: &[usize], least: i64, size: usize) -> Option<Value> {
+    let wraps = g.chance(0.3);
+    let range = Some(if wraps { -(size as i64) } else { least }..size as i64).filter(|_| size > 0)?;
+    let data = Tensor::from_fn(DType::I64, shape, |_| g.rng.i64(range.clone()).into()).unwrap();
+    let given = g.leaf(data, 0.4);
+    if wraps { g.op(WrapIndex { size }, &[given]) } else { Some(given) }
+}
+
+fn gather(g: &mut Generator, x: Value) -> Option<Value> {
+    let axis = axis(g, x)?;
+    let (size, shape) = (g.ty(x).shape()[axis], (0..g.rng.usize(..3)).map(|_| g.size()).collect::<Vec<_>>());
+    let positions = positions(g, &shape, -(size as i64), size)?;
+    g.op(Gather { axis }, &[x, positions])
+}
+
+fn scatter(g: &mut Generator, x: Value) -> Option<Value> {
+    let (ty, count) = (g.ty(x), g.pick(&[0, 1, 2, 3, 7]));
+    let positions = positions(g, &[count], 0, *ty.shape().first()?)?;
+    let updates = g.operand(ty.dtype(), &resized(ty.shape(), 0, count));
+    let combiner = g.chance(0.6).then(|| combiner(g));
+    g.op(Scatter { combiner }, &[x, positions, updates])
+}

@@ -1,0 +1,278 @@
+// Programs that the rewrite rules change, each named after its rule. A rule needs at least one.
+
+func.func @expand_batch_norm(%x: tensor<2x3x5xf32>) -> tensor<2x3x5xf32> {
+  %gain = graph.seeded {seed = 1, of = tensor<3xf32>}
+  %shift = graph.seeded {seed = 2, of = tensor<3xf32>}
+  %mean = graph.seeded {seed = 3, of = tensor<3xf32>}
+  %variance = graph.constant {value = dense<[0.5, 2.0, 0.0]> : tensor<3xf32>}
+  %y = graph.batch_norm %x, %gain, %shift, %mean, %variance {epsilon = 0.25 : f32}
+  func.return %y
+}
+
+// -----
+
+func.func @expand_batch_norm(%x: tensor<1x2x7xf32>) -> tensor<1x3x5xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<3x2x3xf32>}
+  %gain = graph.seeded {seed = 1, of = tensor<3xf32>}
+  %shift = graph.seeded {seed = 2, of = tensor<3xf32>}
+  %mean = graph.seeded {seed = 3, of = tensor<3xf32>}
+  %variance = graph.constant {value = dense<[0.5, 2.0, 0.0]> : tensor<3xf32>}
+  %c = graph.conv %x, %w
+  %y = graph.batch_norm %c, %gain, %shift, %mean, %variance {epsilon = 0.25 : f32}
+  func.return %y
+}
+
+// -----
+
+// Channels, filters and positions are equally many, so that a scale along the wrong axis would still fit.
+func.func @fold_scale(%x: tensor<1x3x3xf32>) -> tensor<1x3x3xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<3x3x3xf32>}
+  %bias = graph.seeded {seed = 1, of = tensor<3x1xf32>}
+  %scale = graph.seeded {seed = 2, of = tensor<3x1xf32>}
+  %c = graph.conv %x, %w {pads = [1, 1]}
+  %biased = graph.add %c, %bias
+  %y = graph.mul %scale, %biased
+  func.return %y
+}
+
+// -----
+
+func.func @fold_scale(%x: tensor<1x3x3xf32>) -> tensor<1x3x3xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<3x3x3xf32>}
+  %scale = graph.seeded {seed = 2, of = tensor<3x1xf32>}
+  %c = graph.conv_transpose %x, %w {sizes = [3], offsets = [1]}
+  %y = graph.mul %c, %scale
+  func.return %y
+}
+
+// -----
+
+func.func @fold_scale(%x: tensor<3x3xf32>) -> tensor<3x3xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<3x3xf32>}
+  %scale = graph.constant {value = dense<[0.5, -3.0, 7.0]> : tensor<3xf32>}
+  %product = graph.matmul %x, %w
+  %y = graph.div %product, %scale
+  func.return %y
+}
+
+// -----
+
+func.func @merge_biases(%x: tensor<4x5xf32>, %w: tensor<5x3xf32>) -> tensor<4x3xf32> {
+  %a = graph.seeded {seed = 1, of = tensor<3xf32>}
+  %b = graph.seeded {seed = 2, of = tensor<3xf32>}
+  %product = graph.matmul %x, %w
+  %once = graph.add %product, %a
+  %twice = graph.add %b, %once
+  func.return %twice
+}
+
+// -----
+
+func.func @fold_pad(%x: tensor<1x2x5x6xf32>) -> tensor<1x3x5x10xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<3x2x3x3xf32>}
+  %padded = graph.pad %x {low = [0, 0, 1, 2], high = [0, 0, 0, 3], value = 0.0 : f32}
+  %y = graph.conv %padded, %w {pads = [0, 1, 1, 0]}
+  func.return %y
+}
+
+// -----
+
+func.func @fold_pad(%x: tensor<1x2x7xf32>) -> tensor<1x2x4xf32> {
+  %padded = graph.pad %x {low = [0, 0, 2], high = [0, 0, 1], value = 0xFF800000 : f32}
+  %y = graph.pool %padded {combiner = "max", sizes = [3], strides = [2]}
+  func.return %y
+}
+
+// -----
+
+// The transposes meet only once the first has sunk, so canonicalization cannot merge them.
+func.func @merge_transposes(%x: tensor<3x3x3xf32>) -> tensor<3x3x3xf32> {
+  %0 = graph.transpose %x {order = [1, 2, 0]}
+  %1 = graph.relu %0
+  %2 = graph.transpose %1 {order = [0, 2, 1]}
+  func.return %2
+}
+
+// -----
+
+func.func @merge_reshapes(%x: tensor<6x5xf32>, %w: tensor<5x4xf32>) -> tensor<6x4xf32> {
+  %0 = graph.matmul %x, %w
+  %1 = graph.reshape %0 {shape = [2, 3, 4]}
+  %2 = graph.tanh %1
+  %3 = graph.reshape %2 {shape = [6, 4]}
+  func.return %3
+}
+
+// -----
+
+func.func @transpose_as_reshape(%x: tensor<3x1x4xf32>) -> tensor<1x3x4xf32> {
+  %0 = graph.transpose %x {order = [1, 0, 2]}
+  %1 = graph.scan %0 {combiner = "add", axis = 1}
+  %2 = graph.transpose %x {order = [0, 2, 1]}
+  %3 = graph.reshape %2 {shape = [1, 3, 4]}
+  %4 = graph.sub %1, %3
+  func.return %4
+}
+
+// -----
+
+func.func @sink_transpose(%x: tensor<3x3x3xf32>, %y: tensor<3x3x3xf32>) -> tensor<3x3x3xf32> {
+  %c = graph.seeded {seed = 0, of = tensor<3x3xf32>}
+  %0 = graph.transpose %x {order = [1, 2, 0]}
+  %1 = graph.transpose %y {order = [1, 2, 0]}
+  %2 = graph.fma %0, %c, %1
+  %3 = graph.transpose %2 {order = [2, 0, 1]}
+  func.return %3
+}
+
+// -----
+
+func.func @sink_reshape(%x: tensor<6x5xf32>, %w: tensor<5x4xf32>) -> tensor<2x3x4xf32> {
+  %bias = graph.seeded {seed = 0, of = tensor<4xf32>}
+  %0 = graph.matmul %x, %w
+  %1 = graph.reshape %0 {shape = [2, 3, 4]}
+  %2 = graph.add %1, %bias
+  func.return %2
+}
+
+// -----
+
+func.func @expand_power(%x: tensor<19xf32>) -> (tensor<19xf32>, tensor<19xf32>) {
+  %two = graph.constant {value = dense<2.0> : tensor<f32>}
+  %three = graph.constant {value = dense<3.0> : tensor<f32>}
+  %square = graph.pow %x, %two
+  %cube = graph.pow %x, %three
+  func.return %square, %cube
+}
+
+// -----
+
+func.func @match_layer_norm(%x: tensor<2x3x4xf32>) -> tensor<2x3x4xf32> {
+  %count = graph.constant {value = dense<12.0> : tensor<f32>}
+  %epsilon = graph.constant {value = dense<0.125> : tensor<f32>}
+  %sum = graph.reduce %x {combiner = "add", axes = [1, 2]}
+  %mean = graph.div %sum, %count
+  %centred = graph.sub %x, %mean
+  %squares = graph.mul %centred, %centred
+  %total = graph.reduce %squares {combiner = "add", axes = [1, 2]}
+  %variance = graph.div %total, %count
+  %spread = graph.add %variance, %epsilon
+  %deviation = graph.sqrt %spread
+  %y = graph.div %centred, %deviation
+  func.return %y
+}
+
+// -----
+
+// A required rule has fired if its program compiles at all: no other gives these ops a way to run.
+func.func @outline(%x: tensor<3x5xf32>) -> tensor<3x5xf32> {
+  %y = graph.softmax %x {axis = 1}
+  func.return %y
+}
+
+// -----
+
+func.func @reshape_as_view(%x: tensor<3x4xf32>) -> tensor<2x1xf32> {
+  %0 = graph.reshape %x {shape = [2, 6]}
+  %1 = graph.reduce %0 {combiner = "add", axes = [1]}
+  func.return %1
+}
+
+// -----
+
+func.func @fuse_elementwise(%x: tensor<5x19xf32>, %y: tensor<19xf32>) -> tensor<5x19xf32> {
+  %0 = graph.sub %x, %y
+  %1 = graph.sigmoid %0
+  %2 = graph.mul %0, %1
+  func.return %2
+}
+
+// -----
+
+func.func @fuse_epilogue(%x: tensor<7x9xf32>, %w: tensor<9x19xf32>, %skip: tensor<7x19xf32>) -> tensor<7x19xf32> {
+  %0 = graph.matmul %x, %w
+  %1 = graph.add %0, %skip
+  %2 = graph.relu %1
+  func.return %2
+}
+
+// -----
+
+// The exponential of the padding is 1, so the pool must leave those taps out rather than read zeros.
+func.func @fuse_prologue(%x: tensor<1x2x64xf32>) -> tensor<1x2x17xf32> {
+  %0 = graph.exp %x
+  %1 = graph.pool %0 {combiner = "add", sizes = [2], strides = [4], pads = [1, 1]}
+  func.return %1
+}
+
+// -----
+
+func.func @fuse_views(%x: tensor<9x40xf32>, %y: tensor<4x32xf32>) -> tensor<4x32xf32> {
+  %0 = graph.slice %x {starts = [8, 3], sizes = [4, 32], steps = [-2, 1]}
+  %1 = graph.sub %0, %y
+  func.return %1
+}
+
+// -----
+
+func.func @winograd(%x: tensor<1x64x23x26xf32>) -> tensor<1x64x23x25xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<64x64x3x3xf32>}
+  %y = graph.conv %x, %w {pads = [1, 0, 1, 1]}
+  func.return %y
+}
+
+// -----
+
+// Rows of three positions fill no vector, so the channels must.
+func.func @choose_layouts(%x: tensor<1x8x6x6xf32>) -> tensor<1x64x1x1xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<64x8x3x3xf32>}
+  %0 = graph.conv %x, %w {strides = [2, 2], pads = [1, 1, 1, 1]}
+  %1 = graph.pool %0 {combiner = "max", sizes = [3, 3]}
+  func.return %1
+}
+
+// -----
+
+func.func @transpose_as_layout(%x: tensor<1x3x3x64xf32>) -> tensor<1x3x3x64xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<64x1x3x3xf32>}
+  %0 = graph.transpose %x {order = [0, 3, 1, 2]}
+  %1 = graph.conv %0, %w {pads = [1, 1, 1, 1], groups = 64}
+  %2 = graph.transpose %1 {order = [0, 2, 3, 1]}
+  func.return %2
+}
+
+// -----
+
+// Rows of two positions are too short for a register tile.
+func.func @gemm(%x: tensor<6x64x4x4xf32>) -> tensor<6x128x2x2xf32> {
+  %w = graph.seeded {seed = 0, of = tensor<128x64x3x3xf32>}
+  %y = graph.conv %x, %w {strides = [2, 2], pads = [1, 1, 1, 1]}
+  func.return %y
+}
+
+// -----
+
+// The scores are far larger than the cache.
+func.func @fuse_chain(%q: tensor<4x384x4xf32>, %k: tensor<4x4x384xf32>) -> tensor<4x384x384xf32> {
+  %scores = graph.matmul %q, %k
+  %weights = graph.softmax %scores {axis = 2}
+  func.return %weights
+}
+
+// -----
+
+func.func @concat_in_place(%x: tensor<1x3x5xf32>, %y: tensor<1x2x5xf32>) -> tensor<1x8x5xf32> {
+  %0 = graph.relu %x
+  %1 = graph.tanh %y
+  %2 = graph.concat %0, %1, %0 {axis = 1}
+  func.return %2
+}
+
+// -----
+
+// It is copied in any case.
+func.func @pack_operands(%a: tensor<48x64xf32>, %b: tensor<1024x64xf32>) -> tensor<48x1024xf32> {
+  %0 = graph.transpose %b {order = [1, 0]}
+  %1 = graph.matmul %a, %0
+  func.return %1
+}

@@ -1,0 +1,106 @@
+//! Each rewrite rule changes a program that it is meant for, and keeps its results.
+
+use std::fmt::Write;
+
+use dnnc_dialects::tensor::Kernel;
+use dnnc_ir::text::{self, Source};
+use dnnc_ir::{Module, Tensor, func};
+use dnnc_passes::{Level, PipelineOptions, RuleInfo};
+use fastrand::Rng;
+
+use crate::oracle::Expected;
+use crate::stages::{Compiler, cpu};
+
+/// For each rule, a function that it changes. The function is named after the rule, with underscores.
+const CASES: &str = include_str!("rules.mlir");
+
+fn parse(source: &Source) -> Module {
+    text::parse(source, &dnnc::registry()).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn random_inputs(module: &Module) -> Vec<Tensor> {
+    let mut rng = Rng::with_seed(0);
+    let input = |&argument| {
+        let ty = module.tensor_type(argument);
+        Tensor::from_fn(ty.dtype(), ty.shape(), |_| (rng.f64() * 2.0 - 1.0).into()).unwrap()
+    };
+    module.arguments(func::entry(module).unwrap().0.body()).iter().map(input).collect()
+}
+
+fn check(rule: RuleInfo, source: &Module) {
+    let (compiler, name) = (Compiler::new(cpu(32, 2)), rule.name);
+    let compile =
+        |options| compiler.compile(source, &options).unwrap_or_else(|error| panic!("{name}: {error}"));
+    // Fusion can make up for a missing simplification, so the graph level counts too.
+    let outcome = |options: &PipelineOptions| {
+        [Level::Graph, Level::Tensor]
+            .map(|until| compile(PipelineOptions { until, ..options.clone() }).to_string())
+    };
+    // A rule that does not round must apply under strict math, and gets its tighter bounds.
+    let options =
+        PipelineOptions { strict_math: !rule.rounds, optimize: rule.optional, ..Default::default() };
+    let module = compile(options.clone());
+    let disabled = PipelineOptions { disable_rule: vec![name.into()], ..options.clone() };
+    if rule.optional {
+        assert!(outcome(&disabled) != outcome(&options), "{name} changes nothing in\n{source}");
+    } else {
+        assert!(compiler.compile(source, &disabled).is_err(), "{name} can be turned off");
+    }
+    if rule.rounds {
+        let strict = PipelineOptions { strict_math: true, ..options.clone() };
+        assert!(outcome(&strict) != outcome(&options), "strict math leaves {name} on");
+    }
+    let inputs = random_inputs(source);
+    let expected = Expected::of(&compiler.registry, source, &inputs, options.strict_math).unwrap();
+    assert!(expected.sharpness() > 0.99, "the case for {name} says too little about its results");
+    let verdict = compiler.execute(&module, 2, &inputs).and_then(|found| expected.check(&found));
+    verdict.unwrap_or_else(|error| panic!("{name}: {error}"));
+}
+
+#[test]
+fn every_rule_fires_and_keeps_the_results() {
+    let mut cases: Vec<Module> = Source::new("rules.mlir", CASES).split().iter().map(parse).collect();
+    for rule in dnnc_passes::rules() {
+        let is_for_rule =
+            |case: &Module| func::entry(case).unwrap().1.sym_name.replace('_', "-") == rule.name;
+        let own: Vec<Module> = cases.extract_if(.., |case| is_for_rule(case)).collect();
+        assert!(!own.is_empty(), "rules.mlir has no case for {}", rule.name);
+        own.iter().for_each(|case| check(rule, case));
+    }
+    assert!(cases.is_empty(), "no rule has the name of\n{}", cases[0]);
+}
+
+#[test]
+fn each_of_a_hundred_residual_blocks_becomes_two_kernels() {
+    let mut text = String::from("func.func @main(%x0: tensor<1x16x4x4xf32>) -> tensor<1x16x4x4xf32> {\n");
+    for block in 0..100 {
+        for (layer, input) in [(2 * block, format!("%x{block}")), (2 * block + 1, format!("%hidden{block}"))]
+        {
+            writeln!(
+                text,
+                "%w{layer} = graph.seeded {{seed = {layer}, of = tensor<16x16x3x3xf32>}}
+                 %p{layer} = graph.seeded {{seed = {layer}, of = tensor<16xf32>}}
+                 %v{layer} = graph.exp %p{layer}
+                 %c{layer} = graph.conv {input}, %w{layer} {{pads = [1, 1, 1, 1]}}
+                 %n{layer} = graph.batch_norm %c{layer}, %p{layer}, %p{layer}, %p{layer}, %v{layer} {{epsilon = 0.001 : f32}}"
+            )
+            .unwrap();
+            text += &match layer % 2 {
+                0 => format!("%hidden{block} = graph.relu %n{layer}\n"),
+                _ => format!(
+                    "%s{block} = graph.add %n{layer}, %x{block}\n%x{} = graph.relu %s{block}\n",
+                    block + 1
+                ),
+            };
+        }
+    }
+    let source = parse(&Source::new("chain.mlir", text + "func.return %x100 }"));
+    let options = PipelineOptions { until: Level::Tensor, ..Default::default() };
+    let module = Compiler::new(cpu(32, 1)).compile(&source, &options).unwrap();
+    let kernels = module.walk(module.body()).filter_map(|op| op.get::<Kernel>());
+    let (convolutions, others): (Vec<_>, Vec<_>) =
+        kernels.partition(|kernel| kernel.info.name.starts_with("conv"));
+    assert_eq!(convolutions.len(), 200);
+    // The input and the output are row-major, so a change of layout may pay at each end.
+    assert!(others.len() <= 2 && others.iter().all(|kernel| kernel.info.algorithm == "copy"), "{others:?}");
+}

@@ -1,0 +1,65 @@
+//! The passes and the executors apart from a session, so that a test can plan for any target and stop at any level.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use dnnc_backend::{Backend, LoadContext};
+use dnnc_ir::{Module, PassCall, PassManager, PassRegistry, Registry, Tensor, Verdict};
+use dnnc_passes::cpu::CpuTarget;
+use dnnc_passes::{PipelineOptions, Target, TargetOptions};
+use dnnc_runtime::ThreadPool;
+
+/// A CPU with vectors of that many bytes. Loops that are planned for it run on any.
+pub fn cpu(vector_bytes: usize, threads: usize) -> CpuTarget {
+    CpuTarget {
+        vector_bytes,
+        registers: if vector_bytes == 64 { 32 } else { 16 },
+        has_fma: vector_bytes > 16,
+        l1_bytes: 32 << 10,
+        l2_bytes: 512 << 10,
+        l3_bytes: 16 << 20,
+        threads,
+    }
+}
+
+pub struct Compiler {
+    pub registry: Arc<Registry>,
+    passes: PassRegistry,
+}
+
+impl Compiler {
+    pub fn new(target: impl Target + 'static) -> Self {
+        let (mut registry, mut passes) = (Registry::default(), PassRegistry::default());
+        dnnc_dialects::register(&mut registry);
+        dnnc_ir::transforms::register(&mut passes);
+        let target: Arc<dyn Target> = Arc::new(target);
+        dnnc_passes::register(&mut registry, &mut passes, Arc::new(move |_, _| Ok(target.clone())));
+        Self { registry: Arc::new(registry), passes }
+    }
+
+    pub fn run_passes(&self, module: &mut Module, calls: &[PassCall]) -> Verdict {
+        PassManager::new(&self.passes, calls)?.run(module, &self.registry).map_err(|error| error.to_string())
+    }
+
+    pub fn compile(&self, source: &Module, options: &PipelineOptions) -> Verdict<Module> {
+        let mut module = source.clone();
+        self.run_passes(&mut module, &dnnc_passes::pipeline("host", options)).map(|()| module)
+    }
+
+    /// Runs loops as machine code, on poisoned memory.
+    pub fn execute(&self, module: &Module, threads: usize, inputs: &[Tensor]) -> Verdict<Vec<Tensor>> {
+        let context = LoadContext {
+            registry: self.registry.clone(),
+            options: TargetOptions::default(),
+            pool: Arc::new(ThreadPool::new(NonZeroUsize::new(threads).unwrap()).unwrap()),
+            poison: true,
+        };
+        let executable =
+            dnnc_llvm::HostBackend.load(module.clone(), &context).map_err(|error| error.to_string())?;
+        let mut outputs = executable.signature().allocate_outputs().unwrap();
+        executable
+            .run(&inputs.iter().collect::<Vec<_>>(), &mut outputs)
+            .map_err(|error| error.to_string())?;
+        Ok(outputs)
+    }
+}
