@@ -7,8 +7,10 @@
 mod given;
 mod order;
 mod pack;
+mod prefetch;
 mod sharing;
 mod space;
+mod threads;
 mod tile;
 mod traffic;
 
@@ -24,7 +26,7 @@ const PHASE_CYCLES: f64 = 400.0;
 /// The cycles for each element of a scan, a scatter or a sort. They have no alternatives to be ranked against.
 const SEQUENTIAL_CYCLES: f64 = 4.0;
 /// The size of a cache line.
-const LINE_BYTES: usize = 64;
+pub(crate) const LINE_BYTES: usize = 64;
 
 /// A CPU, as far as scheduling needs to know it.
 #[derive(Clone, Debug, PartialEq, Eq)]

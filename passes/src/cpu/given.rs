@@ -2,12 +2,12 @@
 
 use dnnc_dialects::tensor::{Axis, Loop, LoopKind, Schedule};
 
-use super::order::{Step, one_thread};
+use super::order::Step;
 use super::sharing::{Tasks, bytes};
 use super::space::Space;
 use super::tile::{Model, Tile};
 use super::traffic::{self, Residence};
-use super::{CpuTarget, PHASE_CYCLES};
+use super::{CpuTarget, PHASE_CYCLES, threads};
 use crate::stage::{BufferKind, Nest, Stages};
 
 /// The cycles of one nest of a kernel under `schedule`.
@@ -39,8 +39,12 @@ pub(super) fn cycles(cpu: &CpuTarget, kernel: &Stages, nest: &Nest, schedule: &S
     );
     let prefetched = schedule.loops.iter().any(|level| level.prefetch > 0);
     if of_kind(&[LoopKind::Shared]).next().is_none() {
-        let (own, share) =
-            one_thread(&extents, &of_kind(&[LoopKind::Parallel]).collect::<Vec<_>>(), cpu.threads);
+        let (own, share) = threads::busiest(
+            &space,
+            &extents,
+            &of_kind(&[LoopKind::Parallel]).collect::<Vec<_>>(),
+            cpu.threads,
+        );
         return PHASE_CYCLES
             + traffic::misses(cpu, &space, &own, &loops, &Residence::usual)
                 .overlapped(issue * share, prefetched);

@@ -1,28 +1,19 @@
-//! Chooses a nest's tile and the order of the loops around it, and which of them run in parallel.
+//! Chooses a nest's tile and the order of the loops around it.
 
 use dnnc_dialects::tensor::{Loop, LoopKind, Schedule};
 
 use super::space::Space;
 use super::tile::{self, Tile};
 use super::traffic::{self, Residence};
-use super::{CpuTarget, PHASE_CYCLES};
+use super::{CpuTarget, PHASE_CYCLES, prefetch, threads};
 use crate::stage::Buffer;
 
 /// How many of the tiles that issue fastest are tried with every loop order.
 const TILES_TRIED: usize = 2;
-/// Each thread should have about this many tasks, so that a slow one can be helped.
-const TASKS_PER_THREAD: usize = 12;
-/// A task should take at least this long, or waking a thread and moving its data cost more than it saves.
-const MIN_TASK_CYCLES: f64 = 5000.0;
 /// The cycles that storing an accumulator and loading it again take.
 const RESUME_CYCLES: f64 = 3.0;
 /// A reduction loop this short is unrolled.
 const MAX_UNROLLED: usize = 4;
-
-/// Small panels of weights are prefetched at least this far ahead.
-const AHEAD_BYTES: f64 = 2048.0;
-/// Smaller weights than this are not worth the instructions that prefetch them.
-const MIN_PREFETCHED_BYTES: usize = 32 << 10;
 
 /// A loop, as an axis and a step.
 pub(super) type Step = (usize, usize);
@@ -40,11 +31,7 @@ pub(super) struct Order {
 pub(super) fn schedule(cpu: &CpuTarget, space: &Space<'_>) -> (Schedule, f64) {
     let extents: Vec<usize> = space.axes.iter().map(|axis| axis.extent).collect();
     let order = best(cpu, space, &extents, cpu.threads, &Residence::usual);
-    let wanted =
-        ((order.cycles * cpu.threads as f64 / MIN_TASK_CYCLES) as usize).min(cpu.threads * TASKS_PER_THREAD);
-    let divisible = divisible(space, &order.outer);
-    let (parallel, mut outer) = split_tasks(&extents, divisible, if cpu.threads > 1 { wanted } else { 1 });
-    outer.extend(&order.outer[divisible.len()..]);
+    let (parallel, outer) = threads::divide(cpu, space, &order.outer, order.cycles);
     let tasks = parallel.into_iter().map(|step| to_loop(space, LoopKind::Parallel, step)).collect();
     (Order { outer, ..order }.schedule(space, &extents, tasks), PHASE_CYCLES + order.cycles)
 }
@@ -75,9 +62,9 @@ pub(super) fn best(
                 .map_or(1, |(axis, step)| extents[axis].div_ceil(step));
             let points: usize = space.positions(false).map(|axis| extents[axis]).product();
             let issue = issue + ((passes - 1) * points / tile.lanes) as f64 * RESUME_CYCLES;
-            let (own, share) = one_thread(extents, divisible(space, &outer), threads);
+            let (own, share) = threads::busiest(space, extents, &outer, threads);
             let loops = [&outer[..], &reduction_loops(space, extents, Some(tile))].concat();
-            let prefetch = prefetching(cpu, space, extents, &loops, residence);
+            let prefetch = prefetch::choose(cpu, space, extents, &loops, residence);
             let cycles = traffic::misses(cpu, space, &own, &loops, residence)
                 .overlapped(issue * share, prefetch.is_some());
             if best.as_ref().is_none_or(|best| cycles < 0.999 * best.cycles) {
@@ -154,84 +141,6 @@ fn reduction_loops(space: &Space<'_>, extents: &[usize], tile: Option<Tile>) -> 
     let blocks = scalar()
         .filter_map(|axis| Some((axis, space.axes[axis].period.filter(|&period| period < extents[axis])?)));
     blocks.chain(scalar().map(|axis| (axis, 1))).chain(lanes).collect()
-}
-
-/// The loop that should prefetch the weights, and how many iterations ahead: the one whose iterations each
-/// reuse a panel of them. Weights that are read only once are a plain stream, which the hardware follows better.
-fn prefetching(
-    cpu: &CpuTarget,
-    space: &Space<'_>,
-    extents: &[usize],
-    loops: &[Step],
-    residence: &dyn Fn(&Buffer) -> Residence,
-) -> Option<(Step, usize)> {
-    let weights = space.streams.iter().find(|stream| stream.packed && stream.in_term)?;
-    let (element, walks) = (weights.buffer.dtype.size(), |axis: usize| weights.axes & 1 << axis != 0);
-    if residence(weights.buffer) == Residence::L2
-        || weights.buffer.stored_len() * element < MIN_PREFETCHED_BYTES
-    {
-        return None;
-    }
-    let mut pieces = extents.to_vec();
-    let (mut innermost, mut reused) = (None, None);
-    for &(axis, step) in loops {
-        let trips = pieces[axis].div_ceil(step);
-        pieces[axis] = pieces[axis].min(step);
-        if trips > 1 && !walks(axis) {
-            reused = innermost;
-        } else if trips > 1 {
-            let panel: usize =
-                (0..pieces.len()).filter(|&axis| walks(axis)).map(|axis| pieces[axis]).product();
-            innermost = Some(((axis, step), (panel * element) as f64));
-        }
-    }
-    let (step, panel) = reused?;
-    (2.0 * panel <= cpu.l2_capacity()).then_some((step, (AHEAD_BYTES / panel).ceil() as usize))
-}
-
-/// The outer loops that could run in parallel: those outside every part of the reduction.
-fn divisible<'s>(space: &Space<'_>, outer: &'s [Step]) -> &'s [Step] {
-    &outer[..outer.iter().position(|&(axis, _)| space.axes[axis].reduced).unwrap_or(outer.len())]
-}
-
-/// The extents that the busiest thread walks, and its share of the work.
-pub(super) fn one_thread(extents: &[usize], outer: &[Step], threads: usize) -> (Vec<f64>, f64) {
-    let mut own: Vec<f64> = extents.iter().map(|&extent| extent as f64).collect();
-    let mut pieces = extents.to_vec();
-    let (mut left, mut tasks, mut full_tasks) = (threads as f64, 1, 1.0);
-    for &(axis, step) in outer {
-        let trips = pieces[axis].div_ceil(step).max(1);
-        own[axis] /= left.min(trips as f64);
-        left /= left.min(trips as f64);
-        tasks = trips.saturating_mul(tasks);
-        full_tasks *= (pieces[axis] as f64 / step as f64).max(1.0);
-        pieces[axis] = pieces[axis].min(step);
-    }
-    // Among many tasks the short ones even out. Among few, the busiest thread has only whole ones.
-    let even =
-        (1.0 + 0.5 * (threads - 1) as f64 / tasks.min(threads * TASKS_PER_THREAD) as f64) / threads as f64;
-    (own, if tasks >= 4 * threads { even } else { (tasks.div_ceil(threads) as f64 / full_tasks).min(1.0) })
-}
-
-/// Divides the outer loops into parallel ones that make about `wanted` tasks, and the rest.
-fn split_tasks(extents: &[usize], outer: &[Step], wanted: usize) -> (Vec<Step>, Vec<Step>) {
-    let mut pieces = extents.to_vec();
-    let mut tasks = 1;
-    for (position, &(axis, step)) in outer.iter().enumerate() {
-        let (trips, missing) = (pieces[axis].div_ceil(step), wanted.div_ceil(tasks.max(1)));
-        if 2 * tasks > wanted {
-            return (outer[..position].to_vec(), outer[position..].to_vec());
-        }
-        if trips >= 2 * missing {
-            // A count that divides spares the code for a short last task.
-            let most = trips / missing;
-            let group =
-                (most.div_ceil(3)..=most).rev().find(|group| trips.is_multiple_of(*group)).unwrap_or(most);
-            return ([&outer[..position], &[(axis, step * group)]].concat(), outer[position..].to_vec());
-        }
-        (pieces[axis], tasks) = (pieces[axis].min(step), tasks * trips);
-    }
-    (outer.to_vec(), Vec::new())
 }
 
 pub(super) fn to_loop(space: &Space<'_>, kind: LoopKind, (axis, step): Step) -> Loop {

@@ -83,7 +83,8 @@ fn shapes(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize], axis: usize, la
     shapes.extend(single_row.map(|vectors| tile(vectors, None)));
     for vectors in 1..=widest {
         let most = cpu.accumulators(vectors) / vectors;
-        for rows in space.positions(false).filter(|&other| other != axis) {
+        // Of equal tiles the first wins, and that should have its rows nearest in memory.
+        for rows in space.positions(false).rev().filter(|&other| other != axis) {
             shapes.extend((2..=most.min(extents[rows])).map(|count| tile(vectors, Some((rows, count)))));
         }
     }

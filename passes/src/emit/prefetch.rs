@@ -9,9 +9,9 @@ use dnnc_ir::AffineExpr;
 
 use super::code::Code;
 use super::nest::{Level, NestEmitter, Piece, Place};
+use crate::cpu::LINE_BYTES;
 use crate::stage::BufferKind;
 
-const LINE_BYTES: usize = 64;
 /// The most lines that one step asks for.
 const MAX_LINES: usize = 8;
 
