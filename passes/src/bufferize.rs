@@ -78,6 +78,8 @@ impl Bufferizer {
             self.storage(&mut Builder::before(module, id), whole)
         } else if let Some(tensor::Kernel { info }) = operator.get() {
             self.launch(module, id, info)?
+        } else if operator.is::<func::Call>() {
+            return Err(op.error("cannot be compiled: a model must be one function"));
         } else {
             return Err(op.error("is in no kernel; run 'fuse' and 'fold-constants' first"));
         };

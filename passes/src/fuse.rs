@@ -12,8 +12,10 @@ mod layouts;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use dnnc_dialects::tensor::{self, KernelInfo, Pack};
-use dnnc_ir::{Builder, Module, OpRef, Pass, RegionId, Registry, Result, Type, Value, Verdict, define_pass};
+use dnnc_dialects::tensor::{self, Join, KernelInfo, Pack, View};
+use dnnc_ir::{
+    Builder, Location, Module, OpRef, Pass, RegionId, Registry, Result, Type, Value, Verdict, define_pass,
+};
 
 use self::candidate::Candidate;
 use self::estimate::Estimator;
@@ -175,6 +177,13 @@ fn emit(b: &mut Builder<'_>, graph: &Graph<'_>, chosen: &Chosen<'_>, names: &mut
         let info =
             KernelInfo { name, algorithm: candidate.algorithm.clone(), reason: estimate::reason(chosen) };
         let kernel = candidate.build(b, graph.source, operands, info);
+        // An op that only renames storage has no kernel, so its names go to those that read it.
+        let renaming = operands
+            .iter()
+            .filter_map(|&operand| b.module.producer(operand))
+            .filter(|op| op.is::<View>() || op.is::<Join>());
+        let location = Location::fuse(renaming.chain([b.module.op(kernel)]).map(OpRef::location));
+        b.module.set_location(kernel, location);
         Ok(b.module.op(kernel).result())
     } else if site.operator.is::<Pack>() && !graph.is_constant(site.class) {
         let info =

@@ -1,8 +1,9 @@
 //! Rewrite rules, and the switches that turn them off.
 //!
 //! A rule reads the e-graph and returns equalities; it changes nothing itself. Each must hold for every
-//! input, NaN and infinities included. One that holds only up to rounding says so, and `--strict-math`
-//! leaves it out. Rules are directed, and there is no blanket associativity or commutativity.
+//! input, NaN and infinities included, unless it is marked as rounding. Such a rule works around a sum of
+//! products; it may round otherwise and move the NaNs that the sum makes, and `--strict-math` leaves it out.
+//! Rules are directed, and there is no blanket associativity or commutativity.
 
 use dnnc_ir::{Operator, Verdict};
 
