@@ -312,3 +312,18 @@ def test_concat_of_repeated_constant_and_empty_parts(check):
     body = "r = Relu(x) y = Concat<axis=1>(x, r, e, x, w, r) z = Concat<axis=1>(e, e)"
     y = np.hstack([x, np.maximum(x, 0), x, w, np.maximum(x, 0)])
     check(body, {"x": x, "e": empty}, {"y": y, "z": empty, "r": np.maximum(x, 0)}, w=w)
+
+
+def test_a_long_chain_of_shuffles(check):
+    x, steps = counting(1, 52), 24
+    shuffle = "h{0} = Reshape(x{0}, halves) t{0} = Transpose<perm=[0,2,1]>(h{0}) x{1} = Reshape(t{0}, whole) "
+    y = x
+    for _ in range(steps):
+        y = y.reshape(1, 2, 26).transpose(0, 2, 1).reshape(1, 52)
+    body = "".join(shuffle.format(step, step + 1) for step in range(steps))
+    check(body, {"x0": x}, {f"x{steps}": y}, halves=ints(1, 2, 26), whole=ints(1, 52))
+
+
+def test_a_long_sum_of_equal_terms_does_not_drift(check):
+    x = np.full((200_000, 8), 0.7, np.float32)
+    check("y = ReduceMean<keepdims=0>(x, axes)", {"x": x}, {"y": x[0]}, axes=ints(0))

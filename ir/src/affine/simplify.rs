@@ -115,7 +115,8 @@ impl AffineExpr {
         self
     }
 
-    fn divisions(&self) -> usize {
+    /// How many quotients and remainders it has, at every depth.
+    pub fn divisions(&self) -> usize {
         let count = |(atom, _): &(Atom, i64)| match atom {
             Atom::Dim(_) => 0,
             Atom::FloorDiv(inner, _) | Atom::Mod(inner, _) => 1 + inner.divisions(),

@@ -16,6 +16,8 @@ pub(super) const FUSE_ELEMENTWISE: &str = "fuse-elementwise";
 /// A kernel stops growing at this many ops, which bounds its code and its registers.
 const MAX_MEMBERS: usize = 48;
 
+/// The most views in a row. Each reshape can multiply the size of an index expression by its rank.
+const MAX_VIEWS: usize = 5;
 /// The most anchors in a chain: attention has three.
 const MAX_ANCHORS: usize = 3;
 /// A smaller tensor than this stays in a core's cache from one kernel to the next, so a chain would gain nothing.
@@ -103,9 +105,19 @@ impl<'g, 'm> Group<'g, 'm> {
         self
     }
 
+    /// The length of the longest chain of members that are views and starts at a value.
+    fn views_after(&self, value: Value) -> usize {
+        let members = self.members.iter().map(|&member| self.graph.source.op(member));
+        let views =
+            members.filter(|&op| op.operands() == [value] && role(self.graph, op) == Some(Role::View));
+        views.map(|view| 1 + self.views_after(view.result())).max().unwrap_or(0)
+    }
+
     /// Absorbs the chain of views that ends in an input.
     fn with_views(mut self, mut input: Value) -> Self {
-        while let Some(view) = self.absorbable(input, Role::View) {
+        while let Some(view) =
+            self.absorbable(input, Role::View).filter(|_| self.views_after(input) < MAX_VIEWS)
+        {
             (input, self) = (view.operands()[0], self.with(view));
         }
         self

@@ -3,10 +3,13 @@
 use dnnc_dialects::graph::{ArgReduce, Normalize, Pool, Reduce, Softmax};
 use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_dialects::tensor::Generic;
-use dnnc_ir::{AffineExpr, AffineMap, Builder, Result, TensorType, Value};
+use dnnc_ir::{AffineExpr, AffineMap, Builder, DType, Result, TensorType, Value};
 
 use super::body::{Body, Structured, dims};
 use super::{Lower, Role};
+
+/// A longer sum is kept in `f64`. In `f32`, terms of one sign drift by about 1e-4 of the sum at this length.
+const MAX_F32_TERMS: usize = 4096;
 
 /// Combines `term` along `axes` of the first operand, keeping them with size 1. Any further operands
 /// have that shape already.
@@ -26,7 +29,14 @@ fn reduce(
     }
     reads[0] = AffineMap::new(iterators, index);
     let reduced: Vec<usize> = axes.iter().map(|&axis| input.shape()[axis]).collect();
-    b.generic(Generic::reduce(combiner, &kept, &reduced, reads), operands, term)
+    let is_long_sum = combiner == Combiner::Add && reduced.iter().product::<usize>() > MAX_F32_TERMS;
+    let mut dtype = input.dtype();
+    let combined = b.generic(Generic::reduce(combiner, &kept, &reduced, reads), operands, |b, elements| {
+        let term = term(b, elements);
+        dtype = b.dtype(term);
+        if is_long_sum && dtype == DType::F32 { b.cast(term, DType::F64) } else { term }
+    });
+    b.convert(combined, dtype)
 }
 
 impl Lower for Pool {

@@ -13,6 +13,8 @@ use super::{Stage, Stages, Subscript, Write};
 
 /// How long a chain of inlined ops may be. Inlining recurses, and fusion stays far below this.
 const MAX_DEPTH: usize = 256;
+/// How many divisions an inlined op's index may have. Their number can double with each op.
+const MAX_DIVISIONS: usize = 512;
 
 /// The stages of a lowered kernel, and for each nest the op that holds its schedule.
 pub(crate) fn flatten(kernel: OpRef<'_>, is_constant: impl Fn(Value) -> bool) -> Result<(Stages, Vec<OpId>)> {
@@ -214,6 +216,9 @@ impl Inliner<'_, '_> {
             return Err(
                 op.error(format!("is in a chain of more than {MAX_DEPTH} ops; mark one of them 'stored'"))
             );
+        }
+        if point.iter().any(|at| at.divisions() > MAX_DIVISIONS) {
+            return Err(op.error("is read through too many reshapes; mark one of them 'stored'"));
         }
         let module = op.module();
         let mut values: HashMap<Value, ExprId> = HashMap::new();
