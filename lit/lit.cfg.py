@@ -39,7 +39,7 @@ config.test_exec_root = str(ROOT / "target" / "lit")
 config.environment["XDG_CACHE_HOME"] = str(ROOT / "target" / "lit" / "cache")
 config.environment["PATH"] = os.pathsep.join(
     [
-        search_path([programs], ["dnn-opt"], "run `make build`, or set DNNC_BIN"),
+        search_path([programs], ["dnn-opt", "dnnc"], "run `make build`, or set DNNC_BIN"),
         search_path([llvm, llvm.parent / "libexec" / "llvm"], LLVM_TOOLS, "run `make test-lit` to install them"),
         config.environment["PATH"],
     ]

@@ -72,6 +72,22 @@ func.func @view_size(%a: tensor<3xf32>) {
 
 // -----
 
+func.func @join_size(%a: tensor<3xf32>) {
+  // expected-error @+1 {{has operands that store 6 elements, but tensor<7xf32> stores 7}}
+  %0 = tensor.join %a, %a {to = tensor<7xf32>}
+  func.return
+}
+
+// -----
+
+func.func @join_element_type(%a: tensor<3xf32>, %b: tensor<3xi32>) {
+  // expected-error @+1 {{cannot read tensor<3xi32> as a part of tensor<6xf32>}}
+  %0 = tensor.join %a, %b {to = tensor<6xf32>}
+  func.return
+}
+
+// -----
+
 func.func @view_element_type(%a: tensor<4xf32>) {
   // expected-error @+1 {{whose storage differs}}
   %0 = tensor.view %a {to = tensor<4xi32>}

@@ -10,6 +10,8 @@ func.func @storage(%x: !m) {
   %0 = tensor.pack %x {layout = #blocked}
   // CHECK-NEXT: tensor.view %0 {to = tensor<2x2x4xf32>} : tensor<2x2x4xf32>
   %1 = tensor.view %0 {to = tensor<2x2x4xf32>}
+  // CHECK-NEXT: tensor.join %0, %arg0 {to = tensor<28xf32>} : tensor<28xf32>
+  %2 = tensor.join %0, %x {to = tensor<28xf32>}
   func.return
 }
 
