@@ -44,7 +44,8 @@ fn planned_kernels_match_the_interpreter() {
 #[test]
 fn any_kernels_layouts_and_schedules_match_the_interpreter() {
     for_each_seed(|trial| {
-        for _ in 0..20 {
+        // With several softmaxes, most draws share a loop that cannot be shared.
+        for _ in 0..200 {
             let mut rng = trial.rng.fork();
             let outcome = trial.run(&Compiler::new(Erratic(rng.u64(..))), |compiler, module| {
                 erratic::scramble(module, &mut rng);
