@@ -67,17 +67,20 @@ macro_rules! define_fields {
 
         $crate::define_fields!(@convert $name { $($field: $ty $(= $default)?),* });
     };
+    (@changed $this:ident { $($field:ident: $ty:ty $(= $default:expr)?),* }) => {{
+        let entries: Vec<Option<(&str, $crate::Attribute)>> = vec![$({
+            let default: Option<$ty> = None $(.or(Some($default)))?;
+            (default.as_ref() != Some(&$this.$field))
+                .then(|| (stringify!($field), $crate::AttributeValue::to_attribute(&$this.$field)))
+        }),*];
+        entries.into_iter().flatten().collect()
+    }};
     (@convert $name:ident { $($field:ident: $ty:ty $(= $default:expr)?),* }) => {
         #[allow(dead_code)]
         impl $name {
             /// The fields that differ from their defaults.
             pub fn to_attributes(&self) -> $crate::Attributes {
-                let entries: Vec<Option<(&str, $crate::Attribute)>> = vec![$({
-                    let default: Option<$ty> = None $(.or(Some($default)))?;
-                    (default.as_ref() != Some(&self.$field))
-                        .then(|| (stringify!($field), $crate::AttributeValue::to_attribute(&self.$field)))
-                }),*];
-                entries.into_iter().flatten().collect()
+                $crate::define_fields!(@changed self { $($field: $ty $(= $default)?),* })
             }
 
             /// Reads the fields, refusing unknown and missing ones.

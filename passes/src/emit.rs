@@ -50,10 +50,6 @@ pub(crate) fn emit_kernel(module: &mut Module, name: &str, kernel: &Stages) -> V
     Ok(passed.into_iter().filter(|&id| kernel.buffers[id].kind == BufferKind::Temporary).map(ty).collect())
 }
 
-fn as_nest(stage: &Stage) -> Option<&Nest> {
-    if let Stage::Nest(nest) = stage { Some(nest) } else { None }
-}
-
 /// The iterators and the step of each of a nest's shared loops.
 fn shared_loops(nest: &Nest) -> Vec<(&[usize], usize)> {
     let loops = nest.schedule.iter().flat_map(|Schedule { loops }| loops);
@@ -62,7 +58,7 @@ fn shared_loops(nest: &Nest) -> Vec<(&[usize], usize)> {
 
 fn phases(kernel: &Stages) -> Verdict<Vec<Phase<'_>>> {
     let outline = |stage: &Stage| {
-        let loops = as_nest(stage).map(shared_loops).filter(|loops| !loops.is_empty())?;
+        let loops = stage.as_nest().map(shared_loops).filter(|loops| !loops.is_empty())?;
         Some(loops.into_iter().map(|(axis, step)| (axis.len(), step)).collect::<Vec<_>>())
     };
     let touches = |stage: &Stage, buffer: BufferId| match stage {
@@ -71,7 +67,7 @@ fn phases(kernel: &Stages) -> Verdict<Vec<Phase<'_>>> {
     };
     let users = |stages: &[Stage], buffer| stages.iter().filter(|stage| touches(stage, buffer)).count();
     let phase = |stages| {
-        let nests: Vec<&Nest> = <[Stage]>::iter(stages).filter_map(as_nest).collect();
+        let nests: Vec<&Nest> = <[Stage]>::iter(stages).filter_map(Stage::as_nest).collect();
         let shared: Vec<Vec<usize>> = nests
             .iter()
             .map(|nest| shared_loops(nest).into_iter().flat_map(|(axis, _)| axis).copied().collect())
@@ -104,7 +100,7 @@ impl Phase<'_> {
             return Ok(());
         }
         let nests =
-            self.stages.iter().filter_map(as_nest).map(|nest| NestEmitter::new(nest, &kernel.buffers));
+            self.stages.iter().filter_map(Stage::as_nest).map(|nest| NestEmitter::new(nest, &kernel.buffers));
         let nests: Vec<NestEmitter<'_>> = nests.collect::<Verdict<_>>()?;
         code.parallel(&nests[0].task_counts(), |code, task| {
             for nest in &nests {

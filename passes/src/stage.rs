@@ -33,7 +33,7 @@ pub struct Stages {
 impl Stages {
     /// The stages that are loop nests, and so take a schedule.
     pub fn nests(&self) -> impl Iterator<Item = &Nest> {
-        self.stages.iter().filter_map(|stage| if let Stage::Nest(nest) = stage { Some(nest) } else { None })
+        self.stages.iter().filter_map(Stage::as_nest)
     }
 }
 
@@ -82,6 +82,12 @@ pub enum Stage {
     Nest(Nest),
     /// An op that no index map describes, on its operands and then its result.
     Sequential(Sequential, Vec<BufferId>),
+}
+
+impl Stage {
+    pub(crate) fn as_nest(&self) -> Option<&Nest> {
+        if let Self::Nest(nest) = self { Some(nest) } else { None }
+    }
 }
 
 /// The ops that run in an order of their own.
@@ -196,6 +202,11 @@ impl Expr {
             Self::Constant(_) | Self::Index(_) | Self::Reduced => SmallVec::new(),
         }
     }
+}
+
+/// The message of every check that an index is on an axis of that size.
+pub(crate) fn out_of_range(size: usize) -> String {
+    format!("an index is out of range for an axis of size {size}")
 }
 
 /// A read of a buffer. It guards itself, so it is safe at every point of the nest.

@@ -75,12 +75,7 @@ macro_rules! define_pass {
             }),*];
 
             fn to_attributes(&self) -> $crate::Attributes {
-                let entries: Vec<Option<(&str, $crate::Attribute)>> = vec![$({
-                    let default: Option<$ty> = None $(.or(Some($default)))?;
-                    (default.as_ref() != Some(&self.$field))
-                        .then(|| (stringify!($field), $crate::AttributeValue::to_attribute(&self.$field)))
-                }),*];
-                entries.into_iter().flatten().collect()
+                $crate::define_fields!(@changed self { $($field: $ty $(= $default)?),* })
             }
 
             fn from_attributes(options: &$crate::Attributes) -> $crate::Verdict<Self> {

@@ -8,7 +8,7 @@ use dnnc_ir::{AffineExpr, BufferType, DType, Interval, Value};
 
 use super::code::Code;
 use super::storage::Storage;
-use crate::stage::Sequential;
+use crate::stage::{Sequential, out_of_range};
 
 /// Emits an op, given the storage of its operands and then of its result.
 pub(super) fn emit(code: &mut Code<'_>, op: &Sequential, storages: &[Storage<'_>]) {
@@ -74,7 +74,7 @@ fn scatter(
             let [zero, end] = [0, shape[0] as i64].map(|bound| code.constant(bound, None));
             let sides = [code.apply(Function::Le, &[zero, row]), code.apply(Function::Lt, &[row, end])];
             let inside = code.apply(Function::And, &sides);
-            let message = format!("an index is out of range for an axis of size {}", shape[0]);
+            let message = out_of_range(shape[0]);
             let row = code.op(Check { message }, &[row, inside]);
             let row = code.variable(row, Interval::below(shape[0].max(2)));
             for_each(code, &updates.buffer.shape, update, &|code, index| {

@@ -7,6 +7,7 @@ use dnnc_ir::{AffineMap, Builder, Result, TensorType, Value};
 
 use super::body::{Structured, dims};
 use super::{Lower, Role};
+use crate::stage::out_of_range;
 
 impl Lower for Gather {
     fn role(&self) -> Role {
@@ -41,7 +42,7 @@ impl Lower for WrapIndex {
                 b.with_number(Function::Lt, wrapped, self.size as f64),
             ];
             let inside = b.apply(Function::And, &sides);
-            let message = format!("an index is out of range for an axis of size {}", self.size);
+            let message = out_of_range(self.size);
             b.op(Check { message }, &[wrapped, inside])
         }))
     }

@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 
 use super::roles::Roles;
 use super::{Buffer, BufferId, BufferKind, Expr, ExprId, Guard, Load, Nest, Reduction, Sequential};
-use super::{Stage, Stages, Subscript, Write};
+use super::{Stage, Stages, Subscript, Write, out_of_range};
 
 /// How long a chain of inlined ops may be. Inlining recurses, and fusion stays far below this.
 const MAX_DEPTH: usize = 256;
@@ -303,7 +303,7 @@ impl Inliner<'_, '_> {
         let [zero, end] = [0, size as i64].map(|bound| self.add(Expr::Constant(bound.into())));
         let sides = [self.apply(Function::Le, &[zero, at]), self.apply(Function::Lt, &[at, end])];
         let condition = self.apply(Function::And, &sides);
-        let message = format!("an index is out of range for an axis of size {size}");
+        let message = out_of_range(size);
         Subscript::Computed(self.add(Expr::Check { value: at, condition, message }))
     }
 }
