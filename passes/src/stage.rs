@@ -7,6 +7,7 @@
 mod flatten;
 mod roles;
 mod sharing;
+mod work;
 
 use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_dialects::tensor::{self, Layout, Schedule};
@@ -15,6 +16,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::flatten::flatten;
 pub(crate) use self::sharing::Access;
+pub use self::work::Work;
 
 /// A position in [`Stages::buffers`].
 pub type BufferId = usize;
