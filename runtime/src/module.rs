@@ -34,6 +34,10 @@ pub struct CompiledModule {
     pub code: Vec<Vec<u8>>,
     /// Weights and tables. Large ones are mapped from a file, not copied.
     pub constants: Vec<Tensor>,
+    /// Values of some or all inputs, for measuring on when no others are given.
+    pub sample: Vec<(String, Tensor)>,
+    /// What its maker says of it, such as a layer's sizes. Profiles and sweeps repeat it.
+    pub description: BTreeMap<String, String>,
     /// Whatever else is known of it, by name. Running needs none of it.
     pub metadata: BTreeMap<String, Vec<u8>>,
 }
@@ -50,7 +54,14 @@ impl CompiledModule {
     /// While the constants live the file may be replaced or removed, but not edited in place.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();
-        Self::read(path).map_err(|cause| FileError::Read { path: path.into(), cause })
+        let module = open(path).and_then(|file| Self::read(&file));
+        module.map_err(|cause| FileError::Read { path: path.into(), cause })
+    }
+
+    /// The checksum that a file claims to have, which tells modules apart without reading them.
+    pub fn checksum(path: impl AsRef<Path>) -> io::Result<Digest> {
+        let file = open(path.as_ref())?;
+        read_checksum(&file, read_header(&file)?.1)
     }
 
     /// Writes a file, whole or not at all.
@@ -80,24 +91,32 @@ impl CompiledModule {
         file_bytes(&index, &blobs)
     }
 
-    fn read(path: &Path) -> io::Result<Self> {
-        // Opening a FIFO would wait for a writer.
-        if !path.metadata()?.is_file() {
-            return Err(refusal("a module must be a regular file"));
-        }
-        let file = File::open(path)?;
-        let (index_bytes, body) = read_header(&file)?;
-        let mut checksum = Digest([0; CHECKSUM_BYTES]);
-        file.read_exact_at(&mut checksum.0, body as u64)?;
-        if checksum != Digest::of_file(&file, body as u64)? {
+    /// As [`Self::load`], from a file that is open.
+    pub fn read(file: &File) -> io::Result<Self> {
+        let (index_bytes, body) = read_header(file)?;
+        if read_checksum(file, body)? != Digest::of_file(file, body as u64)? {
             return Err(refusal("the module is damaged: its checksum does not match"));
         }
 
         let mut index = vec![0; index_bytes];
         file.read_exact_at(&mut index, HEADER_BYTES as u64)?;
         let index: Index = serde_json::from_slice(&index).map_err(malformed)?;
-        index.read(&file, data_start(index_bytes)..body)
+        index.read(file, data_start(index_bytes)..body)
     }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    // Opening a FIFO would wait for a writer.
+    if path.metadata()?.is_file() {
+        File::open(path)
+    } else {
+        Err(refusal("a module must be a regular file"))
+    }
+}
+
+fn read_checksum(file: &File, body: usize) -> io::Result<Digest> {
+    let mut checksum = Digest([0; CHECKSUM_BYTES]);
+    file.read_exact_at(&mut checksum.0, body as u64).map(|()| checksum)
 }
 
 /// Checks the header, and gives the lengths of the index and of all that the checksum covers.

@@ -23,6 +23,10 @@ pub(super) struct Index {
     fixed_inputs: Vec<(String, StoredTensor)>,
     code: Vec<Blob>,
     constants: Vec<StoredTensor>,
+    #[serde(default)]
+    sample: Vec<(String, StoredTensor)>,
+    #[serde(default)]
+    description: BTreeMap<String, String>,
     metadata: BTreeMap<String, Blob>,
 }
 
@@ -43,15 +47,23 @@ struct StoredTensor {
 impl Index {
     /// A module's index, and its blobs in the order of the file.
     pub(super) fn encode(module: &CompiledModule) -> (Vec<u8>, Vec<&[u8]>) {
-        let CompiledModule { target, signature, fixed_inputs, code, constants, metadata } = module;
+        let CompiledModule {
+            target,
+            signature,
+            fixed_inputs,
+            code,
+            constants,
+            sample,
+            description,
+            metadata,
+        } = module;
         let mut layout = Layout::default();
         let index = Self {
             target: target.clone(),
             signature: signature.clone(),
-            fixed_inputs: fixed_inputs
-                .iter()
-                .map(|(name, value)| (name.clone(), layout.tensor(value)))
-                .collect(),
+            fixed_inputs: layout.named(fixed_inputs),
+            sample: layout.named(sample),
+            description: description.clone(),
             code: code.iter().map(|part| layout.blob(part)).collect(),
             metadata: metadata.iter().map(|(name, value)| (name.clone(), layout.blob(value))).collect(),
             constants: constants.iter().map(|constant| layout.tensor(constant)).collect(),
@@ -65,9 +77,9 @@ impl Index {
         Ok(CompiledModule {
             target: self.target,
             signature: self.signature,
-            fixed_inputs: (self.fixed_inputs.into_iter())
-                .map(|(name, value)| Ok((name, data.tensor(&value)?)))
-                .collect::<io::Result<_>>()?,
+            fixed_inputs: data.named(self.fixed_inputs)?,
+            sample: data.named(self.sample)?,
+            description: self.description,
             code: self.code.into_iter().map(|part| data.bytes(part)).collect::<io::Result<_>>()?,
             constants: self.constants.iter().map(|stored| data.tensor(stored)).collect::<io::Result<_>>()?,
             metadata: (self.metadata.into_iter())
@@ -90,6 +102,10 @@ impl<'a> Layout<'a> {
         self.blobs.push(bytes);
         self.end += padded(bytes.len());
         blob
+    }
+
+    fn named(&mut self, tensors: &'a [(String, Tensor)]) -> Vec<(String, StoredTensor)> {
+        tensors.iter().map(|(name, tensor)| (name.clone(), self.tensor(tensor))).collect()
     }
 
     fn tensor(&mut self, tensor: &'a Tensor) -> StoredTensor {
@@ -120,6 +136,10 @@ impl Data<'_> {
         let position = self.position(blob)?;
         let mut bytes = vec![0; blob.bytes];
         self.file.read_exact_at(&mut bytes, position).map(|()| bytes)
+    }
+
+    fn named(&self, tensors: Vec<(String, StoredTensor)>) -> io::Result<Vec<(String, Tensor)>> {
+        tensors.into_iter().map(|(name, stored)| Ok((name, self.tensor(&stored)?))).collect()
     }
 
     fn tensor(&self, &StoredTensor { dtype, ref shape, data }: &StoredTensor) -> io::Result<Tensor> {

@@ -23,6 +23,8 @@ fn sample() -> CompiledModule {
         fixed_inputs: vec![("shape".into(), Tensor::from_slice(&[2], &[3i64, 4]).unwrap())],
         code: vec![vec![], vec![1, 2, 3]],
         constants: vec![ramp(5), ramp(0)],
+        sample: vec![("x".into(), ramp(3))],
+        description: [("layer".into(), "conv \"1\"".into())].into(),
         metadata: [("note".into(), b"anything".to_vec())].into(),
     }
 }
