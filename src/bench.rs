@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use dnnc_runtime::{Executable, TensorSpec};
+use dnnc_runtime::{Executable, Probe, RunReport, TensorSpec};
 use dnnc_tensor::Tensor;
 
 use crate::inputs::{Conversion, Given};
@@ -26,8 +26,12 @@ pub struct Bench {
 pub struct Timing {
     /// How long it took to read the model and make it ready to run, be that afresh or from the cache.
     pub compile: Duration,
-    /// The median run.
+    /// The median run. On a device it is that of the kernels, without the copies to and from it.
     pub median: Duration,
+    /// The median time of those copies, if the target has any.
+    pub transfer: Option<Duration>,
+    /// The report of the last run.
+    pub report: RunReport,
     /// The fastest run.
     pub fastest: Duration,
     /// The number of timed runs.
@@ -58,9 +62,13 @@ impl Session {
         let inputs = signature.inputs.iter().map(fill).collect::<Result<Vec<_>>>()?;
         let (inputs, mut outputs) = (inputs.iter().collect::<Vec<_>>(), signature.allocate_outputs()?);
 
-        let mut run = || Ok(executable.run(&inputs, &mut outputs)?);
-        repeat(bench.duration / 10, 1, &mut run)?;
-        let mut times = repeat(bench.duration, MIN_RUNS, &mut run)?;
+        let (mut transfers, mut report) = (Vec::new(), RunReport::default());
+        repeat(bench.duration / 10, 1, &mut || Ok(executable.run(&inputs, &mut outputs).map(|()| None)?))?;
+        let mut times = repeat(bench.duration, MIN_RUNS, &mut || {
+            report = executable.run_with(&inputs, &mut outputs, Probe::default())?;
+            transfers.extend(report.transfer_time);
+            Ok(report.device_time)
+        })?;
         let kernels = if bench.kernels {
             time_kernels(executable, &inputs, &mut outputs, bench.duration)?
         } else {
@@ -69,6 +77,8 @@ impl Session {
         Ok(Timing {
             compile: variant.compile_time,
             median: median(&mut times),
+            transfer: (!transfers.is_empty()).then(|| median(&mut transfers)),
+            report,
             fastest: times[0],
             runs: times.len(),
             kernels,
@@ -85,21 +95,25 @@ fn time_kernels(
 ) -> Result<Vec<KernelTime>> {
     let mut kernels: Vec<(String, Vec<Duration>)> = Vec::new();
     repeat(duration, MIN_RUNS, &mut || {
-        Ok(executable.run_observed(inputs, outputs, &mut |kernel| match kernels.get_mut(kernel.index) {
+        executable.run_observed(inputs, outputs, &mut |kernel| match kernels.get_mut(kernel.index) {
             Some((_, times)) => times.push(kernel.elapsed),
             None => kernels.push((kernel.name.into(), vec![kernel.elapsed])),
-        })?)
+        })?;
+        Ok(None)
     })?;
     Ok(kernels.into_iter().map(|(name, mut times)| KernelTime { name, median: median(&mut times) }).collect())
 }
 
-/// Runs for `duration`, and at least `least` times, and gives the time of each run.
-fn repeat(duration: Duration, least: usize, run: &mut dyn FnMut() -> Result) -> Result<Vec<Duration>> {
+/// Runs for `duration`, and at least `least` times, and gives the time of each run: the one that it gives, if any.
+fn repeat(
+    duration: Duration,
+    least: usize,
+    run: &mut dyn FnMut() -> Result<Option<Duration>>,
+) -> Result<Vec<Duration>> {
     let (began, mut times) = (Instant::now(), Vec::new());
     while times.len() < least || began.elapsed() < duration {
         let start = Instant::now();
-        run()?;
-        times.push(start.elapsed());
+        times.push(run()?.unwrap_or_else(|| start.elapsed()));
     }
     Ok(times)
 }

@@ -8,7 +8,7 @@ use dnnc_dialects::interp;
 use dnnc_dialects::tensor::{Kernel, Layout};
 use dnnc_ir::{Module, OpRef, Registry, Value, func};
 use dnnc_passes::Level;
-use dnnc_runtime::KernelRun;
+use dnnc_runtime::{KernelRun, Probe};
 use dnnc_tensor::{DType, Tensor};
 
 pub use self::comparison::{Comparison, Subject};
@@ -41,12 +41,12 @@ impl Model {
     /// A kernel is compared on the inputs that it really had, so a fault shows where it is made. The outputs
     /// are compared with those of the model as it was given, which also checks the rewrites and the memory plan.
     pub fn check(self, inputs: Inputs<'_>, options: &Options) -> Result<Checked> {
-        let compiler = Compiler::new(&options.clone().poison(true))?;
+        let compiler = Compiler::for_model(&self, &options.clone().poison(true))?;
         let specs = self.inputs.clone();
         let given = Given::complete(&specs, inputs)?;
         let mut instance = self.instantiate(&compiler.registry, &given, options)?;
         let (original, mut fused) = (instance.clone(), None);
-        compiler.lower(&mut instance, Level::Loop, |pass| {
+        compiler.lower(&mut instance, Level::LAST, |pass| {
             if pass.name == FUSION {
                 fused = Some(pass.module.clone());
             }
@@ -57,17 +57,19 @@ impl Model {
         outputs.reserve(&executable.signature().outputs)?;
         let oracle = Oracle::new(&compiler.registry, fused.as_ref().unwrap_or(&original.module))?;
         let mut so_far = Ok(Vec::new());
-        let ran = executable.run_observed(&inputs, &mut outputs.tensors, &mut |kernel| {
+        let mut compare = |kernel: KernelRun<'_>| {
             if let Ok(comparisons) = &mut so_far {
                 match oracle.compare(kernel) {
                     Ok(comparison) => comparisons.extend(comparison),
                     Err(error) => so_far = Err(error),
                 }
             }
-        });
+        };
+        let probe = Probe { observer: Some(&mut compare), timeline: options.timeline };
+        let ran = executable.run_with(&inputs, &mut outputs.tensors, probe);
         // A wrong kernel may well be why a later one stopped the run.
         let mut comparisons = so_far?;
-        ran?;
+        outputs.report = ran?;
 
         let inputs: Vec<Tensor> = inputs.into_iter().cloned().collect();
         let expected = interp::run(&compiler.registry, &original.module, &inputs);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use dnnc_backend::{Backend, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
 use dnnc_passes::tune::Records;
-use dnnc_passes::{Level, PipelineOptions};
+use dnnc_passes::{Level, PipelineOptions, TargetOptions};
 use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
 
 use crate::backends::{backends, registries};
@@ -36,7 +36,7 @@ impl Compiler {
         let backends = backends();
         let name = options.target.as_deref().unwrap_or(backends[0].name());
         let backend = dnnc_backend::find(&backends, name).map_err(Error::Option)?.clone();
-        let threads = match options.threads {
+        let threads = match options.hardware.threads {
             None => ThreadPool::available_threads(),
             Some(count) => NonZeroUsize::new(count).filter(|_| count <= MAX_THREADS).ok_or_else(|| {
                 Error::Option(format!(
@@ -44,15 +44,9 @@ impl Compiler {
                 ))
             })?,
         };
-        let mut pipeline = PipelineOptions {
-            cpu: options.cpu.clone(),
-            threads: Some(threads.get()),
-            tuning: None,
-            optimize: !options.unoptimized,
-            disable_rule: options.disabled_rules.clone(),
-            strict_math: options.strict_math,
-            until: Level::Loop,
-        };
+        let hardware = TargetOptions { threads: Some(threads.get()), ..options.hardware.clone() };
+        dnnc_backend::check_options(&*backend, &hardware).map_err(Error::Option)?;
+        let mut pipeline = PipelineOptions { until: Level::LAST, hardware, rules: options.rules.clone() };
         let tuning = crate::tune::follow(options, &*backend, &mut pipeline)?;
         let (registry, passes) = registries();
         Ok(Self {
@@ -64,6 +58,14 @@ impl Compiler {
             threads,
             options: options.clone(),
         })
+    }
+
+    /// As [`Compiler::new`], but a compiled module's own target is the default.
+    pub fn for_model(model: &Model, options: &Options) -> Result<Self> {
+        match (model.compiled(), &options.target) {
+            (Some(module), None) => Self::new(&options.clone().target(&module.target)),
+            _ => Self::new(options),
+        }
     }
 
     /// The module for the shapes that some or all of a model's inputs decide.
@@ -106,7 +108,7 @@ impl Compiler {
     }
 
     fn context(&self, pool: Arc<ThreadPool>) -> LoadContext {
-        let options = self.pipeline.target_options();
+        let options = self.pipeline.hardware.clone();
         LoadContext { registry: self.registry.clone(), options, pool, poison: self.options.poison }
     }
 }

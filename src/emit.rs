@@ -70,16 +70,14 @@ impl Artifact {
 }
 
 impl Model {
-    /// Compiles as far as `kind`: the IR level `graph`, `tensor` or `loop`, a `module` that
+    /// Compiles as far as `kind`: the IR level `graph`, `tensor`, `loop` or an accelerator's `accel`, a `module` that
     /// [`Model::load`] reads back, or a listing of the target's own, which for `host` is `llvm` or `asm`.
     ///
     /// `inputs` serve only to decide shapes, so any or all may be left out.
     pub fn emit(self, kind: &str, inputs: Inputs<'_>, options: &Options) -> Result<Artifact> {
-        let compiler = Compiler::new(options)?;
+        let compiler = Compiler::for_model(&self, options)?;
         let backend = &compiler.backend;
-        // A target with no passes leaves a model at the level that it starts from.
-        let levels =
-            if backend.pipeline(&compiler.pipeline).is_empty() { &[Level::Graph] } else { Level::ALL };
+        let levels = backend.levels();
         let level = levels.iter().copied().find(|level| level.name() == kind);
         if level.is_none() && !backend.formats().contains(&kind) {
             let kinds =
@@ -94,11 +92,11 @@ impl Model {
             return Ok(Artifact(Contents::Compiled(compiler.module(self, &Given::new(&specs, inputs)?)?)));
         }
         let mut instance = compiler.instantiate(self, inputs)?;
-        compiler.lower(&mut instance, level.unwrap_or(Level::Loop), |_| {})?;
+        compiler.lower(&mut instance, level.unwrap_or(Level::LAST), |_| {})?;
         if level.is_some() {
             return Ok(Artifact(Contents::Ir(instance.module)));
         }
-        let listing = backend.emit(kind, &instance.module, &compiler.pipeline.target_options());
+        let listing = backend.emit(kind, &instance.module, &compiler.pipeline.hardware);
         Ok(Artifact(Contents::Listing(listing.map_err(|diagnostic| instance.error(diagnostic))?)))
     }
 }

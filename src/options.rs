@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use dnnc_passes::{RuleOptions, Simulator, TargetOptions};
+
 use crate::Cache;
 
 /// How a model is to be compiled. The default is the fastest code for this machine.
@@ -14,48 +16,61 @@ use crate::Cache;
 #[must_use]
 pub struct Options {
     pub(crate) target: Option<String>,
-    pub(crate) threads: Option<usize>,
-    pub(crate) cpu: Option<String>,
-    pub(crate) unoptimized: bool,
-    pub(crate) disabled_rules: Vec<String>,
-    pub(crate) strict_math: bool,
+    pub(crate) hardware: TargetOptions,
+    pub(crate) rules: RuleOptions,
     pub(crate) tuning: Option<PathBuf>,
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) keep: Vec<String>,
     pub(crate) poison: bool,
+    pub(crate) timeline: bool,
     pub(crate) cache: Option<Cache>,
 }
 
 impl Options {
-    /// Where the model runs: one of [`targets`](crate::targets).
+    /// Where the model runs: one of [`targets`](crate::targets). A compiled module's default is its own.
     pub fn target(self, name: impl Into<String>) -> Self {
         Self { target: Some(name.into()), ..self }
     }
 
     /// How many threads a run uses. The default is the cores that this process may use.
     pub fn threads(self, count: usize) -> Self {
-        Self { threads: Some(count), ..self }
+        Self { hardware: TargetOptions { threads: Some(count), ..self.hardware }, ..self }
     }
 
     /// The CPU to compile for, by an LLVM name such as `x86-64-v3`. The default is this machine's.
     pub fn cpu(self, name: impl Into<String>) -> Self {
-        Self { cpu: Some(name.into()), ..self }
+        Self { hardware: TargetOptions { cpu: Some(name.into()), ..self.hardware }, ..self }
+    }
+
+    /// Which device to use, for a target that has several.
+    pub fn device(self, device: impl Into<String>) -> Self {
+        Self { hardware: TargetOptions { device: Some(device.into()), ..self.hardware }, ..self }
+    }
+
+    /// An accelerator's hardware description: the path of a file, or a preset's name.
+    pub fn device_config(self, config: impl Into<String>) -> Self {
+        Self { hardware: TargetOptions { device_config: Some(config.into()), ..self.hardware }, ..self }
+    }
+
+    /// Which simulator runs an accelerator's code. The default is the functional one.
+    pub fn simulator(self, simulator: Simulator) -> Self {
+        Self { hardware: TargetOptions { sim: Some(simulator), ..self.hardware }, ..self }
     }
 
     /// Whether to apply the optional rewrites, as is the default.
     pub fn optimize(self, optimize: bool) -> Self {
-        Self { unoptimized: !optimize, ..self }
+        Self { rules: RuleOptions { optimize, ..self.rules }, ..self }
     }
 
     /// Turns off one rewrite rule.
     pub fn disable_rule(mut self, name: impl Into<String>) -> Self {
-        self.disabled_rules.push(name.into());
+        self.rules.disable_rule.push(name.into());
         self
     }
 
     /// Whether to leave out the rules that change rounding by more than reordering a sum does.
     pub fn strict_math(self, strict_math: bool) -> Self {
-        Self { strict_math, ..self }
+        Self { rules: RuleOptions { strict_math, ..self.rules }, ..self }
     }
 
     /// The file of tuning results to follow, and for [`Model::tune`](crate::Model::tune) to add to. It need not exist.
@@ -80,6 +95,11 @@ impl Options {
     /// With [`Model::open`](crate::Model::open), a hit does not even read the weights.
     pub fn cache(self, cache: Cache) -> Self {
         Self { cache: Some(cache), ..self }
+    }
+
+    /// Whether each run records what happened when, in its [report](crate::Outputs::report).
+    pub fn timeline(self, timeline: bool) -> Self {
+        Self { timeline, ..self }
     }
 
     /// Whether each run first fills its outputs and temporaries with NaN, so that a missed write shows.

@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use dnnc_runtime::TensorSpec;
+use dnnc_runtime::{RunReport, TensorSpec};
 use dnnc_tensor::Tensor;
 
 use crate::{Conversion, Result};
@@ -13,6 +13,7 @@ pub struct Outputs {
     specs: Vec<TensorSpec>,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) conversions: Vec<Conversion>,
+    pub(crate) report: RunReport,
 }
 
 impl Outputs {
@@ -29,6 +30,11 @@ impl Outputs {
     /// The inputs that were converted to the model's types. A user may want to be told.
     pub fn conversions(&self) -> &[Conversion] {
         &self.conversions
+    }
+
+    /// What the run cost, as far as its target can tell.
+    pub fn report(&self) -> &RunReport {
+        &self.report
     }
 
     /// Makes room for these outputs, unless there already is.

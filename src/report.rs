@@ -109,7 +109,7 @@ impl Model {
     ///
     /// `inputs` serve only to decide shapes, so any or all may be left out.
     pub fn inspect(self, inputs: Inputs<'_>, options: &Options) -> Result<Report> {
-        let compiler = Compiler::new(options)?;
+        let compiler = Compiler::for_model(&self, options)?;
         if let Some(module) = self.compiled() {
             compiler.accept(module, &Given::new(&self.inputs, inputs)?)?;
             return Report::attached_to(module);
@@ -135,7 +135,7 @@ impl Compiler {
     /// Runs the whole pipeline, and reports what it chose.
     pub fn lower_and_report(&self, instance: &mut Instance) -> Result<Report> {
         let mut choices = HashMap::new();
-        self.lower(instance, Level::Loop, |pass| {
+        self.lower(instance, Level::LAST, |pass| {
             let kernels = every::<Kernel>(pass.module, pass.module.body());
             choices.extend(kernels.map(|(op, kernel)| (kernel.info.name.clone(), Choices::of(op))));
         })?;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use dnnc_passes::Level;
-use dnnc_runtime::{Executable, ThreadPool};
+use dnnc_runtime::{Executable, Probe, ThreadPool};
 use dnnc_tensor::Tensor;
 
 use crate::compiler::Compiler;
@@ -15,6 +15,7 @@ use crate::{InputError, InputSpec, Inputs, Model, Options, Outputs, Result};
 pub struct Session {
     inputs: Arc<[InputSpec]>,
     code: Code,
+    timeline: bool,
 }
 
 enum Code {
@@ -56,7 +57,7 @@ impl Session {
             compiler,
             finished: RwLock::default(),
         };
-        Ok(Self { inputs, code: Code::Open(variants.into()) })
+        Ok(Self { inputs, code: Code::Open(variants.into()), timeline: options.timeline })
     }
 
     /// Compiles a model for the shapes that these inputs decide, and no others, so that it need not be kept.
@@ -64,10 +65,10 @@ impl Session {
     /// Inputs that decide nothing may be left out. One that has a default can be given to a run only if
     /// it is given here.
     pub fn for_inputs(model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Self> {
-        let (compiler, specs) = (Compiler::new(options)?, model.inputs.clone());
+        let (compiler, specs) = (Compiler::for_model(&model, options)?, model.inputs.clone());
         let variant =
             Variant::compile(model, &Given::new(&specs, inputs)?, &compiler, compiler.start_pool()?)?;
-        Ok(Self { inputs: specs, code: Code::Fixed(variant) })
+        Ok(Self { inputs: specs, code: Code::Fixed(variant), timeline: options.timeline })
     }
 
     /// The model's inputs.
@@ -90,7 +91,9 @@ impl Session {
         let given = Given::complete(&self.inputs, inputs)?;
         let executable = &self.variant(&given)?.executable;
         outputs.reserve(&executable.signature().outputs)?;
-        executable.run(&given.in_order(executable.signature())?, &mut outputs.tensors)?;
+        let probe = Probe { observer: None, timeline: self.timeline };
+        outputs.report =
+            executable.run_with(&given.in_order(executable.signature())?, &mut outputs.tensors, probe)?;
         outputs.conversions = given.conversions;
         Ok(())
     }
@@ -129,7 +132,7 @@ impl Variant {
             (module.fixed_inputs.clone(), compiler.load_compiled(module, pool)?)
         } else {
             let mut instance = model.instantiate(&compiler.registry, given, &compiler.options)?;
-            compiler.lower(&mut instance, Level::Loop, |_| {})?;
+            compiler.lower(&mut instance, Level::LAST, |_| {})?;
             (given.deciding(), compiler.load(instance, pool)?)
         };
         Ok(Arc::new(Self { executable, compile_time: reading + start.elapsed(), values }))

@@ -118,7 +118,7 @@ impl Model {
         let file = options.tuning.as_ref();
         let file = file.ok_or_else(|| Error::Option("tuning needs a file to keep its results in".into()))?;
         let compiler = Compiler::new(options)?;
-        let hardware = compiler.pipeline.target_options();
+        let hardware = compiler.pipeline.hardware.clone();
         let target = compiler.backend.target(&hardware).map_err(Error::Option)?;
         let key = compiler.backend.tuning_key(&hardware).map_err(Error::Option)?;
         let (store, specs) = (Store::new(file, &key), self.inputs.clone());
@@ -194,12 +194,12 @@ pub(crate) fn follow(
     pipeline: &mut PipelineOptions,
 ) -> Result<Records> {
     let Some(file) = &options.tuning else { return Ok(Records::new()) };
-    let key = backend.tuning_key(&pipeline.target_options()).map_err(Error::Option)?;
+    let key = backend.tuning_key(&pipeline.hardware).map_err(Error::Option)?;
     let records = Store::new(file, key).records()?;
     if !records.is_empty() {
         let not_text =
             || Error::Option(format!("the path of the tuning file {} is not UTF-8", file.display()));
-        pipeline.tuning = Some(file.to_str().ok_or_else(not_text)?.into());
+        pipeline.hardware.tuning = Some(file.to_str().ok_or_else(not_text)?.into());
     }
     Ok(records)
 }

@@ -7,7 +7,7 @@ mod registry;
 
 pub use self::call::PassCall;
 pub use self::manager::{PassManager, PassReport};
-pub use self::options::{PassOption, PassOptions};
+pub use self::options::{OptionGroup, PassOption, PassOptions};
 pub use self::registry::{PassInfo, PassRegistry};
 use crate::{Module, Registry, Result};
 

@@ -17,7 +17,7 @@ use egg::{EGraph, Language};
 use self::language::{Leaf, Node, Typing};
 pub(crate) use self::rebuild::Chosen;
 pub use self::rule::RuleInfo;
-pub(crate) use self::rule::{Equality, Rule, RuleFilter, Term};
+pub(crate) use self::rule::{Equality, Rule, Term};
 
 /// Saturation stops at this many nodes for each op of the function. Like every limit here it counts
 /// steps, so the outcome does not depend on the machine.

@@ -19,10 +19,10 @@ use dnnc_ir::{
 
 use self::candidate::Candidate;
 use self::estimate::Estimator;
-use crate::eqsat::{Chosen, Graph, Rule, RuleFilter};
+use crate::eqsat::{Chosen, Graph, Rule};
 use crate::fold::function_bodies;
 use crate::placement::Placement;
-use crate::{Target, TargetOptions, Targets};
+use crate::{RuleOptions, Target, TargetOptions, Targets};
 
 /// The rules that make candidates on row-major tensors.
 static KERNEL_RULES: [Rule<Fuser>; 8] = [
@@ -97,39 +97,21 @@ define_pass! {
     pub struct Fuse = "fuse" {
         /// The backend whose costs decide.
         target: String = "host".to_string(),
-        /// An LLVM CPU name; by default this machine's.
-        cpu: Option<String> = None,
-        /// How many threads to plan for; by default, the cores that this process may use.
-        threads: Option<usize> = None,
-        /// A file of results from `dnnc tune`, to follow.
-        tuning: Option<String> = None,
-        /// Whether to apply the optional rules. Without them, each op is a kernel.
-        optimize: bool = true,
-        /// Rules to leave out.
-        disable_rule: Vec<String> = Vec::new(),
-        /// Leaves out the rules that change rounding by more than reordering a sum does.
-        strict_math: bool = false,
+        ..hardware: TargetOptions,
+        ..rules: RuleOptions,
     }
 }
 
 impl Fuse {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
-        let target = targets(
-            &self.target,
-            &TargetOptions { cpu: self.cpu, threads: self.threads, tuning: self.tuning },
-        )?;
-        let filter = RuleFilter {
-            optimize: self.optimize,
-            disabled: self.disable_rule,
-            strict_math: self.strict_math,
-        };
-        Ok(Box::new(Fuser { target, filter: filter.checked()? }))
+        let target = targets(&self.target, &self.hardware)?;
+        Ok(Box::new(Fuser { target, filter: self.rules.checked()? }))
     }
 }
 
 pub(crate) struct Fuser {
     target: Arc<dyn Target>,
-    filter: RuleFilter,
+    filter: RuleOptions,
 }
 
 impl Pass for Fuser {

@@ -16,21 +16,13 @@ define_pass! {
     pub struct ScheduleKernels = "schedule" {
         /// The backend to schedule for.
         target: String = "host".to_string(),
-        /// An LLVM CPU name; by default this machine's.
-        cpu: Option<String> = None,
-        /// How many threads to schedule for; by default, the cores that this process may use.
-        threads: Option<usize> = None,
-        /// A file of results from `dnnc tune`, to follow.
-        tuning: Option<String> = None,
+        ..hardware: TargetOptions,
     }
 }
 
 impl ScheduleKernels {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
-        Ok(Box::new(Scheduler(targets(
-            &self.target,
-            &TargetOptions { cpu: self.cpu, threads: self.threads, tuning: self.tuning },
-        )?)))
+        Ok(Box::new(Scheduler(targets(&self.target, &self.hardware)?)))
     }
 }
 

@@ -8,7 +8,8 @@ use dnnc_dialects::graph::{BatchNorm, Constant, Conv, ConvTranspose, Elementwise
 use dnnc_dialects::scalar::Function;
 use dnnc_ir::{Module, Pass, Registry, Result, Scalar, Verdict, define_pass};
 
-use crate::eqsat::{Graph, Id, Rule, RuleFilter, Site, Term};
+use crate::RuleOptions;
+use crate::eqsat::{Graph, Id, Rule, Site, Term};
 use crate::fold::function_bodies;
 
 /// How often the rules may sweep the e-graph. Two sweeps are nearly always enough.
@@ -64,18 +65,13 @@ pub(crate) static RULES: [Rule<()>; 11] = [
 define_pass! {
     /// Simplifies graph ops by equality saturation: folds norms and padding into weights and windows, and removes transposes.
     pub struct Simplify = "simplify" {
-        /// Rules to leave out.
-        disable_rule: Vec<String> = Vec::new(),
-        /// Leaves out the rules that change rounding by more than reordering a sum does.
-        strict_math: bool = false,
+        ..rules: RuleOptions,
     }
 }
 
 impl Simplify {
     pub(crate) fn prepare(self) -> Verdict<Box<dyn Pass>> {
-        let filter =
-            RuleFilter { optimize: true, disabled: self.disable_rule, strict_math: self.strict_math };
-        Ok(Box::new(Simplifier(filter.checked()?.select(&RULES))))
+        Ok(Box::new(Simplifier(self.rules.checked()?.select(&RULES))))
     }
 }
 

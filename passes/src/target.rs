@@ -3,26 +3,24 @@
 use std::sync::Arc;
 
 use dnnc_dialects::tensor::{Layout, Schedule};
-use dnnc_ir::{TensorType, Verdict};
+use dnnc_ir::{OpRef, TensorType, Verdict};
 
+use crate::TargetOptions;
 use crate::stage::Stages;
-
-/// What the user has said about the hardware. A target ignores what does not concern it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct TargetOptions {
-    /// An LLVM CPU name; by default this machine's.
-    pub cpu: Option<String>,
-    /// How many threads to schedule for; by default, the cores that this process may use.
-    pub threads: Option<usize>,
-    /// A file of tuning results to follow. The passes see to that, so a backend need not.
-    pub tuning: Option<String>,
-}
 
 /// Gives the target of a name, or says which names there are.
 pub type Targets = Arc<dyn Fn(&str, &TargetOptions) -> Verdict<Arc<dyn Target>> + Send + Sync>;
 
 /// The hardware that kernels are chosen and scheduled for.
 pub trait Target: Send + Sync {
+    /// Whether it runs an op of a function that is still at the `graph` level. Those that it does not run
+    /// go to the host, so its pipeline never sees them.
+    ///
+    /// The answer may depend on the op's neighbours: it is asked again once the host has taken some away.
+    fn support(&self, _op: OpRef<'_>) -> Support {
+        Support::IfPlanned
+    }
+
     /// The layouts, row-major apart, that are worth trying for a tensor with channels along `axis`.
     fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout>;
 
@@ -41,6 +39,17 @@ pub trait Target: Send + Sync {
     fn remark(&self, _kernel: &Stages) -> Option<String> {
         None
     }
+}
+
+/// Whether a target runs an op.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Support {
+    /// It does if it has a [plan](Target::plan) for the op as a kernel by itself.
+    IfPlanned,
+    /// It does.
+    Yes,
+    /// It does not, for a reason that the user is told, such as "the device has no f64".
+    No(String),
 }
 
 /// How to run a kernel.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dnnc_tensor::{Tensor, TensorError};
 
-use crate::{InputError, Signature, TensorSpec, quoted};
+use crate::{InputError, RunReport, Signature, TensorSpec, quoted};
 
 /// Called after each kernel.
 pub type Observer<'a> = &'a mut dyn FnMut(KernelRun<'_>);
@@ -23,6 +23,15 @@ pub struct KernelRun<'a> {
     pub argument: &'a dyn Fn(usize) -> Option<&'a [u8]>,
 }
 
+/// What to record of a run. The default is nothing that costs time.
+#[derive(Default)]
+pub struct Probe<'a> {
+    /// Is called after each kernel.
+    pub observer: Option<Observer<'a>>,
+    /// Whether to fill [`RunReport::timelines`].
+    pub timeline: bool,
+}
+
 /// A model that is ready to run. Several threads may run one at the same time.
 pub trait Executable: Send + Sync {
     /// The inputs and outputs.
@@ -33,18 +42,28 @@ pub trait Executable: Send + Sync {
     /// The caller provides the outputs (see [`Signature::allocate_outputs`]) and may reuse them. One whose
     /// data another tensor shares is replaced, not overwritten. After an error their values are unspecified.
     fn run(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<(), RunError> {
-        self.run_observed(inputs, outputs, &mut |_| {})
+        self.run_with(inputs, outputs, Probe::default()).map(drop)
     }
 
     /// Runs once, as [`Self::run`] does, and calls `observer` after each kernel.
-    ///
-    /// An implementation starts with [`Signature::prepare`].
     fn run_observed(
         &self,
         inputs: &[&Tensor],
         outputs: &mut [Tensor],
         observer: Observer<'_>,
-    ) -> Result<(), RunError>;
+    ) -> Result<(), RunError> {
+        self.run_with(inputs, outputs, Probe { observer: Some(observer), timeline: false }).map(drop)
+    }
+
+    /// Runs once, as [`Self::run`] does, and says what that cost.
+    ///
+    /// An implementation starts with [`Signature::prepare`].
+    fn run_with(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        probe: Probe<'_>,
+    ) -> Result<RunReport, RunError>;
 }
 
 /// Why a run did not finish.

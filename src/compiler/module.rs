@@ -2,6 +2,7 @@
 
 use dnnc_backend::MODULE_FORMAT;
 use dnnc_file::Digest;
+use dnnc_passes::RuleOptions;
 use dnnc_runtime::CompiledModule;
 
 use super::Compiler;
@@ -27,7 +28,7 @@ impl Compiler {
 
         let mut instance = model.instantiate(&self.registry, given, &self.options)?;
         let report = self.lower_and_report(&mut instance)?;
-        let compiled = self.backend.compile(&instance.module, &self.pipeline.target_options());
+        let compiled = self.backend.compile(&instance.module, &self.pipeline.hardware);
         let mut module = compiled.map_err(|diagnostic| instance.error(diagnostic))?;
         module.fixed_inputs = given.deciding();
         report.attach(&mut module);
@@ -43,10 +44,11 @@ impl Compiler {
             let (its, ours) = (&module.target, self.backend.name());
             return Err(Error::Option(format!("the module was compiled for target '{its}', not '{ours}'")));
         }
-        let Options { cpu, unoptimized, disabled_rules, strict_math, dims, keep, .. } = &self.options;
+        let Options { hardware, rules, dims, keep, .. } = &self.options;
         let requests = [
-            (cpu.is_some(), "choose a CPU"),
-            (*unoptimized || !disabled_rules.is_empty() || *strict_math, "leave out rewrites"),
+            (hardware.cpu.is_some(), "choose a CPU"),
+            (hardware.device_config.is_some(), "describe the device"),
+            (*rules != RuleOptions::default(), "leave out rewrites"),
             (!dims.is_empty(), "bind a dimension"),
             (!keep.is_empty(), "keep a value"),
         ];
@@ -65,8 +67,11 @@ impl Compiler {
     fn key(&self, model: &Model, given: &Given<'_>) -> Option<Digest> {
         let mut key = Key::default();
         key.add(this_build()?);
-        key.add((self.backend.name(), self.backend.hardware(&self.pipeline.target_options()).ok()?));
-        key.add(self.backend.pipeline(&self.pipeline));
+        key.add((self.backend.name(), self.backend.hardware(&self.pipeline.hardware).ok()?));
+        let mut pipeline = self.pipeline.clone();
+        // Either simulator runs the same code.
+        pipeline.hardware.sim = None;
+        key.add(self.backend.pipeline(&pipeline));
         // Whatever else a pass or a backend reads, such as a file, must be added here by its contents.
         key.add(&self.tuning);
         model.identify(&mut key, &self.registry, given, &self.options).ok()?;

@@ -10,9 +10,8 @@ pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Serialize, Deserialize)]
 pub(super) struct Setup {
     pub version: String,
-    pub target: String,
-    pub cpu: Option<String>,
-    pub threads: Option<usize>,
+    /// The target and the options that describe its hardware, as a call of its pipeline.
+    pub pipeline: String,
 }
 
 /// The answer to a [`Setup`]: nothing, or why the worker cannot serve.

@@ -7,6 +7,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use dnnc_ir::{OptionGroup, PassCall};
+use dnnc_passes::TargetOptions;
 use dnnc_passes::tune::{Failure, Measure, Trial};
 use serde::de::DeserializeOwned;
 
@@ -36,12 +38,9 @@ pub(super) struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub fn new(command: &'a [OsString], compiler: &Compiler, budget: Budget) -> Self {
-        let setup = Setup {
-            version: VERSION.into(),
-            target: compiler.backend.name().into(),
-            cpu: compiler.pipeline.cpu.clone(),
-            threads: compiler.pipeline.threads,
-        };
+        let hardware = TargetOptions { tuning: None, ..compiler.pipeline.hardware.clone() };
+        let call = PassCall { name: compiler.backend.name().into(), options: hardware.to_attributes() };
+        let setup = Setup { version: VERSION.into(), pipeline: call.to_string() };
         Self { trials: 0, command, setup, budget, worker: None, broken: None }
     }
 

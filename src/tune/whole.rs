@@ -37,7 +37,7 @@ impl Whole {
         pool: &Arc<ThreadPool>,
     ) -> Result<Self> {
         let start = Instant::now();
-        compiler.lower(&mut instance, Level::Loop, |_| {})?;
+        compiler.lower(&mut instance, Level::LAST, |_| {})?;
         let executable = compiler.load(instance, pool.clone())?;
         let fill = |spec: &TensorSpec| given.get(&spec.name).map_or_else(|| sample(spec), |x| Ok(x.clone()));
         let inputs = executable.signature().inputs.iter().map(fill).collect::<Result<_>>()?;

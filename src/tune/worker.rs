@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use dnnc_dialects::graph::Constant;
 use dnnc_ir::text::{self, Source};
-use dnnc_ir::{Builder, Module, func};
+use dnnc_ir::{Builder, Module, OptionGroup, PassCall, func};
 use dnnc_passes::Level;
 use dnnc_passes::tune::Failure;
 use dnnc_runtime::{Executable, TensorSpec, ThreadPool};
@@ -99,8 +99,9 @@ impl Bench {
         if setup.version != VERSION {
             return Err(format!("it has version {VERSION}, but the library has {}", setup.version));
         }
-        let options = Options { cpu: setup.cpu, threads: setup.threads, ..Options::default() };
-        let compiler = Compiler::new(&options.target(setup.target).optimize(false).poison(true));
+        let call = PassCall::parse_pipeline(&setup.pipeline)?.pop().ok_or("it was given no target")?;
+        let options = Options { hardware: OptionGroup::pick(&call.options)?, ..Options::default() };
+        let compiler = Compiler::new(&options.target(call.name).optimize(false).poison(true));
         let compiler = compiler.map_err(|error| error.to_string())?;
         let pool = compiler.start_pool().map_err(|error| error.to_string())?;
         Ok(Self { compiler, pool, programs: VecDeque::new(), others: Vec::new() })
@@ -241,7 +242,7 @@ impl Bench {
             module.replace_uses(argument, constant);
         }
         let mut instance = Instance { module, source: None };
-        self.compiler.lower(&mut instance, Level::Loop, |_| {})?;
+        self.compiler.lower(&mut instance, Level::LAST, |_| {})?;
         self.compiler.load(instance, self.pool.clone())
     }
 }

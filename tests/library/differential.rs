@@ -12,8 +12,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use dnnc_dialects::interp;
 use dnnc_ir::{Module, PassCall, Tensor, Verdict};
-use dnnc_passes::PipelineOptions;
 use dnnc_passes::cpu::CpuTarget;
+use dnnc_passes::{PipelineOptions, RuleOptions};
 use fastrand::Rng;
 
 use self::erratic::Erratic;
@@ -118,8 +118,8 @@ impl Trial {
         }
         let optional = dnnc_passes::rules().filter(|rule| rule.optional);
         let disable_rule = optional.filter(|_| rng.u8(..25) == 0).map(|rule| rule.name.to_string()).collect();
-        let options =
-            PipelineOptions { optimize: rng.u8(..6) > 0, strict_math, disable_rule, ..Default::default() };
+        let rules = RuleOptions { optimize: rng.u8(..6) > 0, strict_math, disable_rule };
+        let options = PipelineOptions { rules, ..Default::default() };
         let threads = rng.usize(1..=3);
         Self { rng, program, expected, options, threads, notes: String::new(), kernels: Module::default() }
     }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use dnnc_dialects::tensor::Kernel;
 use dnnc_ir::text::{self, Source};
 use dnnc_ir::{Module, Tensor, func};
-use dnnc_passes::{Level, PipelineOptions, RuleInfo};
+use dnnc_passes::{Level, PipelineOptions, RuleInfo, RuleOptions};
 use fastrand::Rng;
 
 use crate::oracle::Expected;
@@ -29,25 +29,26 @@ fn random_inputs(module: &Module) -> Vec<Tensor> {
 
 fn check(rule: RuleInfo, source: &Module) {
     let (compiler, name) = (Compiler::new(cpu(32, 2)), rule.name);
+    let attempt = |until, rules: &RuleOptions| {
+        compiler.compile(source, &PipelineOptions { until, rules: rules.clone(), ..Default::default() })
+    };
     let compile =
-        |options| compiler.compile(source, &options).unwrap_or_else(|error| panic!("{name}: {error}"));
+        |until, rules: &RuleOptions| attempt(until, rules).unwrap_or_else(|error| panic!("{name}: {error}"));
     // Fusion can make up for a missing simplification, so the graph level counts too.
-    let outcome = |options: &PipelineOptions| {
-        [Level::Graph, Level::Tensor]
-            .map(|until| compile(PipelineOptions { until, ..options.clone() }).to_string())
+    let outcome = |options: &RuleOptions| {
+        [Level::Graph, Level::Tensor].map(|until| compile(until, options).to_string())
     };
     // A rule that does not round must apply under strict math, and gets its tighter bounds.
-    let options =
-        PipelineOptions { strict_math: !rule.rounds, optimize: rule.optional, ..Default::default() };
-    let module = compile(options.clone());
-    let disabled = PipelineOptions { disable_rule: vec![name.into()], ..options.clone() };
+    let options = RuleOptions { strict_math: !rule.rounds, optimize: rule.optional, ..Default::default() };
+    let module = compile(Level::LAST, &options);
+    let disabled = RuleOptions { disable_rule: vec![name.into()], ..options.clone() };
     if rule.optional {
         assert!(outcome(&disabled) != outcome(&options), "{name} changes nothing in\n{source}");
     } else {
-        assert!(compiler.compile(source, &disabled).is_err(), "{name} can be turned off");
+        assert!(attempt(Level::LAST, &disabled).is_err(), "{name} can be turned off");
     }
     if rule.rounds {
-        let strict = PipelineOptions { strict_math: true, ..options.clone() };
+        let strict = RuleOptions { strict_math: true, ..options.clone() };
         assert!(outcome(&strict) != outcome(&options), "strict math leaves {name} on");
     }
     let inputs = random_inputs(source);

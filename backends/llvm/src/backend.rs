@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT};
 use dnnc_ir::{Diagnostic, Location, Module, Result, Verdict};
 use dnnc_passes::cpu::CpuTarget;
-use dnnc_passes::{Target, TargetOptions};
+use dnnc_passes::{HardwareOption, Target, TargetOptions};
 use dnnc_runtime::host::{self, HostExecutable, Program};
 use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
 
@@ -22,6 +22,10 @@ impl Backend for HostBackend {
 
     fn summary(&self) -> &'static str {
         "Machine code for a CPU, through LLVM."
+    }
+
+    fn options(&self) -> &'static [HardwareOption] {
+        &[HardwareOption::Cpu]
     }
 
     fn target(&self, options: &TargetOptions) -> Verdict<Arc<dyn Target>> {

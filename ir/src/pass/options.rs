@@ -7,6 +7,7 @@ use crate::{Attribute, AttributeValue, Attributes, Verdict, text};
 ///
 /// In text, options have dashes for underscores. The first line of each documentation is shown by
 /// `dnn-opt --list-passes`. If every option has a default, the struct implements [`Default`].
+/// The last fields may be groups of options, as in [`define_options!`](crate::define_options).
 ///
 /// ```
 /// use dnnc_ir::{Module, Pass, PassCall, PassManager, PassRegistry, Registry, Result, define_pass, func};
@@ -37,69 +38,132 @@ use crate::{Attribute, AttributeValue, Attributes, Verdict, text};
 /// ```
 #[macro_export]
 macro_rules! define_pass {
-    ($(#[doc = $doc:literal])+ $vis:vis struct $pass:ident = $name:literal $(;)?) => {
+    ($(#[doc = $doc:literal])+ $vis:vis struct $pass:ident = $name:literal $({ $($fields:tt)* })? $(;)?) => {
+        $crate::define_options! { $(#[doc = $doc])+ $vis struct $pass $({ $($fields)* })? }
+
+        impl $crate::PassOptions for $pass {
+            const NAME: &'static str = $name;
+            const SUMMARY: &'static str = [$($doc),+][0].trim_ascii();
+        }
+    };
+}
+
+/// Declares options that several passes share. A pass, or another group, embeds them as `..field: Group,`
+/// after its own options, and in text they stand beside those.
+///
+/// ```
+/// use dnnc_ir::{PassCall, define_options, define_pass};
+///
+/// define_options! {
+///     /// How hard to try.
+///     pub struct Effort {
+///         /// The most sweeps.
+///         sweeps: usize = 4,
+///     }
+/// }
+///
+/// define_pass! {
+///     /// Unrolls loops.
+///     pub struct Unroll = "unroll" {
+///         /// By how much.
+///         factor: usize = 2,
+///         ..effort: Effort,
+///     }
+/// }
+///
+/// let call = PassCall::from(Unroll { factor: 8, effort: Effort { sweeps: 1 } });
+/// assert_eq!(call.to_string(), "unroll{factor=8 sweeps=1}");
+/// ```
+#[macro_export]
+macro_rules! define_options {
+    ($(#[doc = $doc:literal])+ $vis:vis struct $options:ident) => {
         $(#[doc = $doc])+
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        $vis struct $pass;
+        $vis struct $options;
 
-        $crate::define_pass!(@options $pass $name [$($doc),+] {});
+        $crate::define_options!(@group $options {} {});
     };
-    ($(#[doc = $doc:literal])+ $vis:vis struct $pass:ident = $name:literal {
-        $($(#[doc = $help:literal])* $field:ident: $ty:ty $(= $default:expr)?),* $(,)?
+    ($(#[doc = $doc:literal])+ $vis:vis struct $options:ident {
+        $($(#[doc = $help:literal])* $field:ident: $ty:ty $(= $default:expr)?,)*
+        $(..$group:ident: $group_ty:ty,)*
     }) => {
         $(#[doc = $doc])+
         #[derive(Clone, Debug, PartialEq, Eq)]
-        $vis struct $pass { $($(#[doc = $help])* pub $field: $ty),* }
+        $vis struct $options {
+            $($(#[doc = $help])* pub $field: $ty,)*
+            $(
+                /// Options that it shares with other passes.
+                pub $group: $group_ty,
+            )*
+        }
 
-        $crate::define_pass!(@default $pass { $($field $(= $default)?),* });
-        $crate::define_pass!(@options $pass $name [$($doc),+] { $([$($help),*] $field: $ty $(= $default)?),* });
+        $crate::define_options!(@default $options { $($field $(= $default)?),* } { $($group),* });
+        $crate::define_options!(
+            @group $options { $([$($help),*] $field: $ty $(= $default)?),* } { $($group: $group_ty),* }
+        );
     };
-    (@default $pass:ident { $($field:ident = $default:expr),* }) => {
+    (@default $options:ident { $($field:ident = $default:expr),* } { $($group:ident),* }) => {
         #[allow(clippy::derivable_impls)]
-        impl Default for $pass {
+        impl Default for $options {
             fn default() -> Self {
-                Self { $($field: $default),* }
+                Self { $($field: $default,)* $($group: Default::default(),)* }
             }
         }
     };
     (@default $($some_are_required:tt)*) => {};
-    (@options $pass:ident $name:literal [$($doc:literal),+] {
-        $([$($help:literal),*] $field:ident: $ty:ty $(= $default:expr)?),*
-    }) => {
-        impl $crate::PassOptions for $pass {
-            const NAME: &'static str = $name;
-            const SUMMARY: &'static str = [$($doc),+][0].trim_ascii();
-            const OPTIONS: &'static [$crate::PassOption] = &[$($crate::PassOption {
-                field: stringify!($field),
-                summary: [$($help,)* ""][0].trim_ascii(),
-            }),*];
-
-            fn to_attributes(&self) -> $crate::Attributes {
-                $crate::define_fields!(@changed self { $($field: $ty $(= $default)?),* })
+    (@group $options:ident
+        { $([$($help:literal),*] $field:ident: $ty:ty $(= $default:expr)?),* } { $($group:ident: $group_ty:ty),* }
+    ) => {
+        impl $crate::OptionGroup for $options {
+            fn options() -> Vec<$crate::PassOption> {
+                let own = vec![$($crate::PassOption {
+                    field: stringify!($field),
+                    summary: [$($help,)* ""][0].trim_ascii(),
+                }),*];
+                [own, $(<$group_ty as $crate::OptionGroup>::options()),*].concat()
             }
 
-            fn from_attributes(options: &$crate::Attributes) -> $crate::Verdict<Self> {
-                options.allow_options(Self::OPTIONS)?;
-                Ok(Self { $($field: options.read_option(stringify!($field), None $(.or(Some($default)))?)?),* })
+            fn to_attributes(&self) -> $crate::Attributes {
+                let own: $crate::Attributes = $crate::define_fields!(@changed self { $($field: $ty $(= $default)?),* });
+                let all = [own, $($crate::OptionGroup::to_attributes(&self.$group)),*];
+                all.iter().flat_map($crate::Attributes::iter).map(|(name, value)| (name, value.clone())).collect()
+            }
+
+            #[allow(unused_variables)]
+            fn pick(options: &$crate::Attributes) -> $crate::Verdict<Self> {
+                Ok(Self {
+                    $($field: options.read_option(stringify!($field), None $(.or(Some($default)))?)?,)*
+                    $($group: $crate::OptionGroup::pick(options)?,)*
+                })
             }
         }
     };
 }
 
-/// The name and options of a pass or pipeline. [`define_pass!`] implements it.
-pub trait PassOptions: Sized + 'static {
-    /// The name in pipelines.
-    const NAME: &'static str;
-    /// One line on what it does.
-    const SUMMARY: &'static str;
-    /// The options.
-    const OPTIONS: &'static [PassOption];
+/// Some options. [`define_options!`] and [`define_pass!`] implement it.
+pub trait OptionGroup: Sized + 'static {
+    /// The options, with those of the groups that it embeds.
+    fn options() -> Vec<PassOption>;
 
     /// The options that differ from their defaults, under their fields' names.
     fn to_attributes(&self) -> Attributes;
 
+    /// Reads its options from among others, refusing missing ones.
+    fn pick(options: &Attributes) -> Verdict<Self>;
+}
+
+/// The name and options of a pass or pipeline. [`define_pass!`] implements it.
+pub trait PassOptions: OptionGroup {
+    /// The name in pipelines.
+    const NAME: &'static str;
+    /// One line on what it does.
+    const SUMMARY: &'static str;
+
     /// Reads the options, refusing unknown and missing ones.
-    fn from_attributes(options: &Attributes) -> Verdict<Self>;
+    fn from_attributes(options: &Attributes) -> Verdict<Self> {
+        options.allow_options(&Self::options())?;
+        Self::pick(options)
+    }
 }
 
 /// The description of an option.
@@ -122,10 +186,10 @@ pub(super) fn dashed(field: &str) -> String {
     field.replace('_', "-")
 }
 
-/// What [`define_pass!`] expands to.
+/// What [`define_options!`] expands to.
 #[doc(hidden)]
 impl Attributes {
-    pub fn allow_options(&self, known: &[PassOption]) -> Verdict {
+    fn allow_options(&self, known: &[PassOption]) -> Verdict {
         let is_known = |field: &str| known.iter().any(|option| option.field == field);
         let Some((field, _)) = self.iter().find(|(field, _)| !is_known(field)) else { return Ok(()) };
         let (name, known) = (dashed(field), known.iter().map(PassOption::name).collect::<Vec<_>>());

@@ -23,7 +23,7 @@ pub struct PassInfo {
     /// One line on what it does.
     pub summary: String,
     /// Its options, where they were declared.
-    pub options: &'static [PassOption],
+    pub options: Vec<PassOption>,
     /// Whether it stands for a list of other passes.
     pub is_pipeline: bool,
 }
@@ -48,7 +48,7 @@ impl PassRegistry {
         let info = PassInfo {
             name: O::NAME.into(),
             summary: O::SUMMARY.into(),
-            options: O::OPTIONS,
+            options: O::options(),
             is_pipeline: false,
         };
         self.insert(info, move |options| make(O::from_attributes(options)?).map(Expansion::Pass));
@@ -62,7 +62,8 @@ impl PassRegistry {
         summary: &str,
         expand: impl Fn(&Attributes) -> Verdict<Vec<PassCall>> + Send + Sync + 'static,
     ) {
-        let info = PassInfo { name: name.into(), summary: summary.into(), options: &[], is_pipeline: true };
+        let info =
+            PassInfo { name: name.into(), summary: summary.into(), options: Vec::new(), is_pipeline: true };
         self.insert(info, move |options| expand(options).map(Expansion::Pipeline));
     }
 

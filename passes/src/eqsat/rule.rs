@@ -8,6 +8,7 @@
 use dnnc_ir::{Operator, Verdict};
 
 use super::{Graph, Id, Site};
+use crate::RuleOptions;
 
 /// An expression over classes of the e-graph.
 #[derive(Clone)]
@@ -79,29 +80,23 @@ impl<C> Rule<C> {
     }
 }
 
-/// Which rules the user wants.
-pub(crate) struct RuleFilter {
-    pub optimize: bool,
-    pub disabled: Vec<String>,
-    pub strict_math: bool,
-}
-
-impl RuleFilter {
+impl RuleOptions {
     /// Refuses to turn off a rule that does not exist.
-    pub fn checked(self) -> Verdict<Self> {
+    pub(crate) fn checked(self) -> Verdict<Self> {
         let names: Vec<&str> = crate::rules().filter(|rule| rule.optional).map(|rule| rule.name).collect();
-        match self.disabled.iter().find(|name| !names.contains(&name.as_str())) {
+        match self.disable_rule.iter().find(|name| !names.contains(&name.as_str())) {
             Some(unknown) => Err(format!("unknown rule '{unknown}'; expected one of: {}", names.join(", "))),
             None => Ok(self),
         }
     }
 
-    pub fn allows(&self, rule: &RuleInfo) -> bool {
-        let refused = (self.strict_math && rule.rounds) || self.disabled.iter().any(|name| name == rule.name);
+    pub(crate) fn allows(&self, rule: &RuleInfo) -> bool {
+        let refused =
+            (self.strict_math && rule.rounds) || self.disable_rule.iter().any(|name| name == rule.name);
         !rule.optional || (self.optimize && !refused)
     }
 
-    pub fn select<'r, C>(&self, rules: &'r [Rule<C>]) -> Vec<&'r Rule<C>> {
+    pub(crate) fn select<'r, C>(&self, rules: &'r [Rule<C>]) -> Vec<&'r Rule<C>> {
         rules.iter().filter(|rule| self.allows(&rule.info)).collect()
     }
 }

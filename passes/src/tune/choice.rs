@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use dnnc_dialects::tensor::Layout;
 use dnnc_ir::{Diagnostic, Location, Module, PassCall, PassManager, PassOptions, PassRegistry, Registry};
-use dnnc_ir::{Result, TensorType};
+use dnnc_ir::{OpRef, Result, TensorType};
 use indexmap::IndexMap;
 
 use super::kernel::info;
@@ -19,7 +19,7 @@ use crate::fuse::Fuse;
 use crate::lower::kernels;
 use crate::schedule::ScheduleKernels;
 use crate::stage::{Stages, flatten};
-use crate::{Plan, Target};
+use crate::{Plan, Support, Target};
 
 /// Some kernels that are to be avoided.
 #[derive(Clone, PartialEq)]
@@ -127,6 +127,10 @@ struct Biased {
 // A method left to its default would hide the inner target's answer.
 #[warn(clippy::missing_trait_methods)]
 impl Target for Biased {
+    fn support(&self, op: OpRef<'_>) -> Support {
+        self.target.support(op)
+    }
+
     fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
         self.target.layouts(ty, axis)
     }

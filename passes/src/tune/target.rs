@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use dnnc_dialects::tensor::Layout;
-use dnnc_ir::{Module, TensorType};
+use dnnc_ir::{Module, OpRef, TensorType};
 
 use super::kernel::{is_open, parse, scheduled};
 use super::key::key;
 use super::{Record, Records};
 use crate::emit::emit_kernel;
 use crate::stage::Stages;
-use crate::{Plan, Target};
+use crate::{Plan, Support, Target};
 
 /// A target that plans the kernels that have been tuned from their records, and leaves the rest to another.
 pub struct Tuned {
@@ -44,6 +44,10 @@ pub(super) fn follow(target: &dyn Target, kernel: &Stages, record: &Record) -> O
 // A method left to its default would hide the inner target's answer.
 #[warn(clippy::missing_trait_methods)]
 impl Target for Tuned {
+    fn support(&self, op: OpRef<'_>) -> Support {
+        self.target.support(op)
+    }
+
     fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
         self.target.layouts(ty, axis)
     }

@@ -12,8 +12,9 @@ use dnnc_tensor::Tensor;
 
 use super::loader::Image;
 use super::workspace::Workspace;
-use super::{Kernel, KernelError, LoadError, Phase, Program, cpu};
-use crate::{Executable, KernelRun, Observer, RunError, Signature, ThreadPool};
+use super::{Kernel, KernelError, LoadError, Phase, Program, TARGET, cpu};
+use crate::trace::{Clock, Span, Timeline};
+use crate::{Executable, KernelRun, Observer, Probe, RunError, RunReport, Signature, ThreadPool};
 
 /// The signature that [`Phase`] documents, with addresses as integers so that threads can share them.
 type Entry = unsafe extern "C" fn(arguments: *const usize, task: i64, scratch: usize) -> i32;
@@ -161,17 +162,26 @@ impl Executable for HostExecutable {
         &self.program.signature
     }
 
-    fn run(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<(), RunError> {
-        self.execute(inputs, outputs, None)
-    }
-
-    fn run_observed(
+    fn run_with(
         &self,
         inputs: &[&Tensor],
         outputs: &mut [Tensor],
-        observer: Observer<'_>,
-    ) -> Result<(), RunError> {
-        self.execute(inputs, outputs, Some(observer))
+        probe: Probe<'_>,
+    ) -> Result<RunReport, RunError> {
+        let Probe { mut observer, timeline } = probe;
+        if !timeline {
+            return self.execute(inputs, outputs, observer).map(|()| RunReport::default());
+        }
+        let (start, mut spans) = (Instant::now(), Vec::new());
+        let mut record = |kernel: KernelRun<'_>| {
+            let span = Span::timed("kernels", kernel.name, start.elapsed() - kernel.elapsed, kernel.elapsed);
+            let nodes = self.program.kernels[kernel.index].nodes.join(", ");
+            spans.push(Span { details: vec![("nodes", nodes)], ..span });
+            observer.iter_mut().for_each(|observer| observer(kernel));
+        };
+        self.execute(inputs, outputs, Some(&mut record))?;
+        let timeline = Timeline { name: TARGET.into(), clock: Clock::Nanoseconds, spans };
+        Ok(RunReport { timelines: vec![timeline], ..RunReport::default() })
     }
 }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use dnnc::{Cache, Options};
+use dnnc::{Cache, Options, Simulator};
 
 /// Compiles neural networks and runs them.
 #[derive(Parser)]
@@ -25,6 +25,9 @@ pub enum Command {
         /// Compares each kernel and output with the interpreter, and names the first that differs.
         #[arg(long)]
         check: bool,
+        /// Writes a timeline of the run, which Perfetto opens.
+        #[arg(long, value_name = "FILE")]
+        trace: Option<PathBuf>,
         #[command(flatten)]
         common: Common,
     },
@@ -57,7 +60,7 @@ pub enum Command {
     },
     /// Writes a module that runs without compiling, a model's IR at some level, or a listing of its code.
     Compile {
-        /// What to write: module, graph, tensor or loop, or for the host llvm or asm.
+        /// What to write: module, graph, tensor, loop, or one of the target's own, such as llvm, asm, opencl, accel or uop.
         #[arg(long, value_name = "KIND", default_value = "module")]
         emit: String,
         /// Writes to this file, and the large weights of IR to OUT.weights [default for text: standard output].
@@ -95,15 +98,24 @@ pub struct Common {
     /// Makes an intermediate value an output too.
     #[arg(long, value_name = "NAME")]
     keep: Vec<String>,
-    /// Where the model runs.
-    #[arg(long, default_value = dnnc::targets()[0], value_parser = PossibleValuesParser::new(dnnc::targets()))]
-    pub target: String,
+    /// Where the model runs [default: a compiled module's own target, or else the first of these].
+    #[arg(long, value_parser = PossibleValuesParser::new(dnnc::targets()))]
+    target: Option<String>,
     /// How many threads to use [default: the cores that this process may use].
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     /// An LLVM CPU name such as x86-64-v3 [default: this machine's].
     #[arg(long, value_name = "NAME")]
     cpu: Option<String>,
+    /// Which OpenCL device to use [default: a GPU if there is one].
+    #[arg(long)]
+    device: Option<String>,
+    /// An accelerator's hardware description, or a preset's name.
+    #[arg(long, value_name = "FILE|PRESET")]
+    device_config: Option<String>,
+    /// An accelerator's functional simulator, or the one that counts cycles [default: s0].
+    #[arg(long, value_parser = simulator())]
+    sim: Option<Simulator>,
     /// -O0 leaves out the optional rewrites.
     #[arg(short = 'O', value_name = "LEVEL", default_value = "1", value_parser = ["0", "1"])]
     level: String,
@@ -123,15 +135,24 @@ pub struct Common {
 
 impl Common {
     pub fn options(&self) -> Options {
-        let options = Options::default().target(&self.target);
+        let options = self.target.iter().fold(Options::default(), Options::target);
         let options = options.optimize(self.level != "0").strict_math(self.strict_math);
         let options = self.threads.into_iter().fold(options, Options::threads);
         let options = self.cpu.iter().fold(options, Options::cpu);
+        let options = self.device.iter().fold(options, Options::device);
+        let options = self.device_config.iter().fold(options, Options::device_config);
+        let options = self.sim.into_iter().fold(options, Options::simulator);
         let options = self.disable_rule.iter().fold(options, Options::disable_rule);
         let options = Cache::user().into_iter().filter(|_| !self.no_cache).fold(options, Options::cache);
         let options = self.keep.iter().fold(options, Options::keep);
         self.dim.iter().fold(options, |options, (name, size)| options.dim(name, *size))
     }
+}
+
+fn simulator() -> impl TypedValueParser<Value = Simulator> {
+    let all = || Simulator::ALL.iter().copied();
+    PossibleValuesParser::new(all().map(Simulator::name))
+        .map(move |name| all().find(|each| each.name() == name).expect("the name is one of these"))
 }
 
 fn dim(text: &str) -> Result<(String, usize), &'static str> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use dnnc::{Bench, Inputs, Model, Options, Result, Session};
 use serde_json::json;
 
-use crate::{Reply, note, printable};
+use crate::{Reply, cost, note, printable};
 
 pub fn bench(model: Model, inputs: Inputs<'_>, options: &Options, bench: Bench) -> Result<Reply> {
     let timing = Session::for_inputs(model, inputs, options)?.bench(inputs, bench)?;
@@ -17,6 +17,10 @@ pub fn bench(model: Model, inputs: Inputs<'_>, options: &Options, bench: Bench) 
     );
     let mut json =
         json!({ "median_ms": median, "min_ms": fastest, "runs": timing.runs, "compile_ms": compile });
+    if let Some(transfer) = timing.transfer.map(ms) {
+        text += &format!("copies to and from the device take {transfer:.4} ms more\n");
+        json["transfer_ms"] = transfer.into();
+    }
     if bench.kernels {
         let total: f64 = timing.kernels.iter().map(|kernel| ms(kernel.median)).sum();
         for kernel in &timing.kernels {
@@ -27,7 +31,9 @@ pub fn bench(model: Model, inputs: Inputs<'_>, options: &Options, bench: Bench) 
         json["kernels"] =
             kernels.map(|kernel| json!({ "name": kernel.name, "median_ms": ms(kernel.median) })).collect();
     }
-    Ok(Reply { text, json })
+    let mut reply = Reply { text, json };
+    reply.append(cost::reply(&timing.report));
+    Ok(reply)
 }
 
 pub fn ms(time: Duration) -> f64 {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod cost;
 mod inputs;
 mod inspect;
 mod run;
@@ -23,6 +24,16 @@ use self::arguments::{Arguments, Command};
 struct Reply {
     text: String,
     json: Value,
+}
+
+impl Reply {
+    /// Adds another's lines and keys.
+    fn append(&mut self, other: Self) {
+        self.text += &other.text;
+        if let (Value::Object(keys), Value::Object(more)) = (&mut self.json, other.json) {
+            keys.extend(more);
+        }
+    }
 }
 
 fn main() -> ExitCode {
@@ -51,7 +62,10 @@ fn execute(command: &Command) -> Result {
     let tensors = inputs::read(&common.inputs, &model)?;
     let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     let reply = match command {
-        Command::Run { output, check, .. } => run::run(model, &inputs, &options, *check, output.as_deref()),
+        Command::Run { output, check, trace, .. } => {
+            let request = run::Request { check: *check, output: output.as_deref(), trace: trace.as_deref() };
+            run::run(model, &inputs, options, request)
+        }
         Command::Bench { seconds, kernels, .. } => {
             bench::bench(model, &inputs, &options, dnnc::Bench { duration: *seconds, kernels: *kernels })
         }

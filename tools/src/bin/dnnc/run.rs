@@ -3,20 +3,23 @@
 use std::path::Path;
 
 use dnnc::{Comparison, Inputs, Model, Options, Result, Subject, TensorSpec, files};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{Reply, note, printable, spec_json};
+use crate::{Reply, cost, note, printable, spec_json};
 
 /// How many elements of each output are shown.
 const SHOWN: usize = 6;
 
-pub fn run(
-    model: Model,
-    inputs: Inputs<'_>,
-    options: &Options,
-    check: bool,
-    output: Option<&Path>,
-) -> Result<Reply> {
+/// What to do besides running.
+pub struct Request<'a> {
+    pub check: bool,
+    pub output: Option<&'a Path>,
+    pub trace: Option<&'a Path>,
+}
+
+pub fn run(model: Model, inputs: Inputs<'_>, options: Options, request: Request<'_>) -> Result<Reply> {
+    let Request { check, output, trace } = request;
+    let options = &options.timeline(trace.is_some());
     let (outputs, comparisons) = if check {
         model.check(inputs, options).map(|checked| (checked.outputs, Some(checked.comparisons)))?
     } else {
@@ -25,6 +28,14 @@ pub fn run(
     note(outputs.conversions());
     if let Some(path) = output {
         files::write_npz(path, outputs.iter())?;
+    }
+    if let Some(path) = trace {
+        let timelines = &outputs.report().timelines;
+        if timelines.is_empty() {
+            let advice = "this target records no timeline; an accelerator does with --sim sc";
+            return Err(dnnc::Error::Option(format!("cannot write a trace: {advice}")));
+        }
+        dnnc::trace::save(path, timelines)?;
     }
 
     let (mut text, mut specs) = (String::new(), Vec::new());
@@ -35,21 +46,20 @@ pub fn run(
         text += &format!("{}: {spec} = [{}{more}]\n", printable(name), head.join(", "));
         specs.push(spec_json(&spec));
     }
-    // Every target so far runs all of its kernels itself.
-    let mut json = json!({ "outputs": specs, "host_kernels": 0 });
+    let mut reply = Reply { text, json: json!({ "outputs": specs }) };
+    reply.append(cost::times(outputs.report()));
+    reply.append(cost::reply(outputs.report()));
     if let Some(comparisons) = comparisons {
-        let summary = summarize(&comparisons);
-        text += &summary.text;
-        json["check"] = summary.json;
+        reply.append(summarize(&comparisons));
     }
-    Ok(Reply { text, json })
+    Ok(reply)
 }
 
 fn summarize(comparisons: &[Comparison]) -> Reply {
     let outputs = comparisons.iter().filter(|each| matches!(each.subject, Subject::Output(_))).count();
     let kernels = comparisons.len() - outputs;
     let error = comparisons.iter().map(|each| each.error).fold(0.0, f64::max);
-    let json: Value = json!({ "kernels": kernels, "outputs": outputs, "largest_error": error });
+    let json = json!({ "check": { "kernels": kernels, "outputs": outputs, "largest_error": error } });
     let text = format!(
         "check: {kernels} kernel(s) and {outputs} output(s) match the interpreter; largest error {error:.1e}\n"
     );

@@ -1,0 +1,114 @@
+//! What a run cost, in terms that fit every target.
+
+use std::time::Duration;
+
+use crate::trace::Timeline;
+
+/// What a run cost. A target fills in what it knows; the default says nothing, and allocates nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RunReport {
+    /// The name of the device, if the host did not run it all.
+    pub device: Option<String>,
+    /// The time of every kernel, with inputs and outputs on the device, if that is not all of the run.
+    pub device_time: Option<Duration>,
+    /// The time of the copies to and from the device.
+    pub transfer_time: Option<Duration>,
+    /// What a cycle simulator counted.
+    pub simulation: Option<Simulation>,
+    /// What happened when, if [`Probe::timeline`](crate::Probe::timeline) asked for that.
+    pub timelines: Vec<Timeline>,
+}
+
+/// What a cycle simulator counted. None of it is a measurement of hardware.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Simulation {
+    /// From start to end.
+    pub cycles: u64,
+    /// The model's own multiply-accumulates, without those that only fill a tile.
+    pub macs: u64,
+    /// The most multiply-accumulates that the device can do in a cycle.
+    pub peak_macs: u64,
+    /// The cycles of the same program if no zeros were skipped, on a device that skips them.
+    pub dense_cycles: Option<u64>,
+    /// The layers, in the order of the run.
+    pub layers: Vec<Layer>,
+}
+
+/// One layer of a [`Simulation`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layer {
+    /// Its kernel's name.
+    pub name: String,
+    /// The model's nodes that it computes.
+    pub nodes: Vec<String>,
+    /// Its share of [`Simulation::cycles`].
+    pub cycles: u64,
+    /// Its share of [`Simulation::macs`].
+    pub macs: u64,
+    /// Whatever else the simulator counts, under names such as `dma_bytes`, which are also keys in JSON.
+    pub counters: Vec<(String, Counter)>,
+}
+
+/// Something that a simulator counts, in a form that can be added up over layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// A number of bytes, cycles or the like.
+    Count(u64),
+    /// A share from 0 to 1, such as a density.
+    Share {
+        /// How many had the property.
+        part: u64,
+        /// How many there were.
+        whole: u64,
+    },
+}
+
+impl Simulation {
+    /// The share of the device's peak that the model's own work takes, from 0 to 1.
+    pub fn utilization(&self) -> f64 {
+        self.share_of_peak(self.macs, self.cycles)
+    }
+
+    /// The same for one of its layers.
+    pub fn utilization_of(&self, layer: &Layer) -> f64 {
+        self.share_of_peak(layer.macs, layer.cycles)
+    }
+
+    /// Each counter over all layers, in the order in which they first have it.
+    pub fn totals(&self) -> Vec<(&str, Counter)> {
+        let mut totals: Vec<(&str, Counter)> = Vec::new();
+        for (name, counter) in self.layers.iter().flat_map(|layer| &layer.counters) {
+            match totals.iter_mut().find(|(other, _)| other == name) {
+                Some((_, total)) => *total = total.plus(*counter),
+                None => totals.push((name, *counter)),
+            }
+        }
+        totals
+    }
+
+    fn share_of_peak(&self, macs: u64, cycles: u64) -> f64 {
+        Counter::Share { part: macs, whole: cycles.saturating_mul(self.peak_macs) }.value()
+    }
+}
+
+impl Counter {
+    /// The count, or the share. A share of nothing is 0.
+    pub fn value(self) -> f64 {
+        match self {
+            Self::Count(count) => count as f64,
+            Self::Share { whole: 0, .. } => 0.0,
+            Self::Share { part, whole } => part as f64 / whole as f64,
+        }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        let (Self::Count(more) | Self::Share { part: more, .. }) = other;
+        match (self, other) {
+            (Self::Count(count), _) => Self::Count(count + more),
+            (Self::Share { part, whole }, Self::Share { whole: of, .. }) => {
+                Self::Share { part: part + more, whole: whole + of }
+            }
+            (share, Self::Count(_)) => share,
+        }
+    }
+}

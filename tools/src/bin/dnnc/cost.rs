@@ -1,0 +1,111 @@
+//! What a run cost, for every command that runs a model.
+
+use dnnc::{Counter, Layer, RunReport, Simulation};
+use serde_json::{Value, json};
+
+use crate::bench::ms;
+use crate::{Reply, printable};
+
+/// The times of a single run on a device.
+pub fn times(report: &RunReport) -> Reply {
+    let (mut phrases, mut json) = (Vec::new(), json!({}));
+    for (what, key, time) in
+        [("kernels", "device_ms", report.device_time), ("copies", "transfer_ms", report.transfer_time)]
+    {
+        if let Some(time) = time.map(ms) {
+            phrases.push(format!("{what} took {time:.4} ms"));
+            json[key] = time.into();
+        }
+    }
+    Reply { text: if phrases.is_empty() { String::new() } else { phrases.join(", ") + "\n" }, json }
+}
+
+/// All of a report that is the same for each run.
+pub fn reply(report: &RunReport) -> Reply {
+    let mut reply = Reply { text: String::new(), json: json!({ "host_kernels": 0 }) };
+    if let Some(device) = &report.device {
+        reply.append(Reply {
+            text: format!("device: {}\n", printable(device)),
+            json: json!({ "device": device }),
+        });
+    }
+    if let Some(simulation) = &report.simulation {
+        reply.append(Reply { text: simulation_text(simulation), json: simulation_json(simulation) });
+    }
+    reply
+}
+
+fn simulation_text(simulation: &Simulation) -> String {
+    let Simulation { cycles, macs, dense_cycles, layers, .. } = simulation;
+    let utilization = percent(simulation.utilization());
+    let mut text =
+        format!("simulated: {cycles} cycles, {macs} multiply-accumulates, {utilization} utilization");
+    if let Some(dense) = dense_cycles {
+        text += &format!("; {dense} cycles if no zeros were skipped");
+    }
+    if layers.is_empty() {
+        return text + "\n";
+    }
+
+    let totals = simulation.totals();
+    let cell = |counter: Counter| match counter {
+        Counter::Count(count) => count.to_string(),
+        Counter::Share { .. } => percent(counter.value()),
+    };
+    let heading = ["layer (simulated)", "cycles", "macs", "utilization"].into_iter();
+    let mut rows = vec![heading.chain(totals.iter().map(|(name, _)| *name)).map(String::from).collect()];
+    for layer in layers {
+        let share = percent(simulation.utilization_of(layer));
+        let mut row = vec![printable(&layer.name), layer.cycles.to_string(), layer.macs.to_string(), share];
+        let counter = |name| layer.counters.iter().find(|(other, _)| other == name).map(|(_, x)| *x);
+        row.extend(totals.iter().map(|(name, _)| counter(name).map_or("-".into(), cell)));
+        rows.push(row);
+    }
+    let total = ["total".into(), cycles.to_string(), macs.to_string(), utilization].into_iter();
+    rows.push(total.chain(totals.iter().map(|(_, counter)| cell(*counter))).collect());
+    text + "\n" + &table(&rows)
+}
+
+fn simulation_json(simulation: &Simulation) -> Value {
+    let number = |counter: Counter| match counter {
+        Counter::Count(count) => json!(count),
+        Counter::Share { .. } => json!(counter.value()),
+    };
+    let layer = |layer: &Layer| {
+        json!({
+            "name": layer.name,
+            "nodes": layer.nodes,
+            "cycles": layer.cycles,
+            "macs": layer.macs,
+            "utilization": simulation.utilization_of(layer),
+            "counters": Value::from_iter(layer.counters.iter().map(|(name, x)| (name.as_str(), number(*x)))),
+        })
+    };
+    let mut json = json!({
+        "simulated": true,
+        "cycles": simulation.cycles,
+        "macs": simulation.macs,
+        "utilization": simulation.utilization(),
+        "counters": Value::from_iter(simulation.totals().into_iter().map(|(name, x)| (name, number(x)))),
+        "layers": Value::from_iter(simulation.layers.iter().map(layer)),
+    });
+    if let Some(dense) = simulation.dense_cycles {
+        json["dense_cycles"] = dense.into();
+    }
+    json
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+/// Rows of equal length, with the first column to the left and the others to the right.
+fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let numbers = row.iter().zip(&widths).skip(1).map(|(cell, &width)| format!("  {cell:>width$}"));
+        format!("{:1$}{2}\n", row[0], widths[0], numbers.collect::<String>())
+    };
+    rows.iter().map(line).collect()
+}
