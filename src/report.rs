@@ -6,6 +6,7 @@ use dnnc_dialects::loops::{Arena, Constant, Launch};
 use dnnc_dialects::tensor::{Generic, Kernel, Layout};
 use dnnc_ir::{Diagnostic, Location, Module, Op, OpRef, RegionId, Value};
 use dnnc_passes::Level;
+use dnnc_passes::stage::Work;
 use dnnc_runtime::{CompiledModule, Signature, TensorSpec};
 use dnnc_tensor::DType;
 use serde::{Deserialize, Serialize};
@@ -60,6 +61,10 @@ pub struct KernelReport {
     pub result: Option<Placement>,
     /// The schedule of each loop nest.
     pub schedules: Vec<String>,
+    /// The arithmetic operations that it does.
+    pub flops: Option<u64>,
+    /// The bytes of its operands and its result.
+    pub bytes: Option<u64>,
 }
 
 /// A tensor that a kernel reads or writes.
@@ -80,6 +85,7 @@ struct Choices {
     operands: Vec<Placement>,
     result: Option<Placement>,
     schedules: Vec<String>,
+    work: Option<Work>,
 }
 
 impl Choices {
@@ -95,6 +101,7 @@ impl Choices {
             operands: kernel.operands().iter().map(placement).collect(),
             result: kernel.results().first().map(placement),
             schedules: schedules.map(ToString::to_string).collect(),
+            work: Work::of(kernel),
         }
     }
 }
@@ -142,7 +149,8 @@ impl Compiler {
 
         let (module, target) = (&instance.module, self.backend.name());
         let describe = |(op, Launch { info, .. }): (OpRef<'_>, &Launch)| {
-            let Choices { operands, result, schedules } = choices.remove(&info.name).unwrap_or_default();
+            let Choices { operands, result, schedules, work } =
+                choices.remove(&info.name).unwrap_or_default();
             KernelReport {
                 name: info.name.clone(),
                 nodes: op.location().nodes().map(String::from).collect(),
@@ -153,6 +161,8 @@ impl Compiler {
                 operands,
                 result,
                 schedules,
+                flops: work.map(|work| work.flops),
+                bytes: work.map(|work| work.bytes),
             }
         };
         let Signature { inputs, outputs } = dnnc_backend::signature(module)?;
