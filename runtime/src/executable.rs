@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dnnc_tensor::{Tensor, TensorError};
 
-use crate::{InputError, RunReport, Signature, TensorSpec, quoted};
+use crate::{Device, InputError, Limit, RunReport, Signature, TensorSpec, quoted};
 
 /// Called after each kernel.
 pub type Observer<'a> = &'a mut dyn FnMut(KernelRun<'_>);
@@ -64,6 +64,30 @@ pub trait Executable: Send + Sync {
         outputs: &mut [Tensor],
         probe: Probe<'_>,
     ) -> Result<RunReport, RunError>;
+
+    /// What runs its kernels.
+    fn device(&self) -> Device {
+        Device::Cpu
+    }
+
+    /// The most that its device reaches, which a call may take milliseconds to measure.
+    fn peak(&self, _limit: Limit) -> Option<f64> {
+        None
+    }
+
+    /// Keeps the device busy with one kernel, so that a power meter can follow.
+    ///
+    /// It runs the kernels before that one once. It then runs that one `more()` times back to back, waits for
+    /// those, and asks again, until the answer is 0. The values of the outputs are unspecified.
+    fn repeat_kernel(
+        &self,
+        _inputs: &[&Tensor],
+        _outputs: &mut [Tensor],
+        _kernel: usize,
+        _more: &mut dyn FnMut() -> usize,
+    ) -> Result<(), RunError> {
+        Err(RunError::Target("this target cannot repeat a kernel by itself".into()))
+    }
 }
 
 /// Why a run did not finish.

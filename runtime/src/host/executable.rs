@@ -12,9 +12,10 @@ use dnnc_tensor::Tensor;
 
 use super::loader::Image;
 use super::workspace::Workspace;
-use super::{Kernel, KernelError, LoadError, Phase, Program, TARGET, cpu};
+use super::{Kernel, KernelError, LoadError, Phase, Program, TARGET, cpu, peak};
+use crate::pool::Job;
 use crate::trace::{Clock, Span, Timeline};
-use crate::{Executable, KernelRun, Observer, Probe, RunError, RunReport, Signature, ThreadPool};
+use crate::{Executable, KernelRun, Limit, Observer, Probe, RunError, RunReport, Signature, ThreadPool};
 
 /// The signature that [`Phase`] documents, with addresses as integers so that threads can share them.
 type Entry = unsafe extern "C" fn(arguments: *const usize, task: i64, scratch: usize) -> i32;
@@ -92,6 +93,17 @@ impl HostExecutable {
         outputs: &mut [Tensor],
         observer: Option<Observer<'_>>,
     ) -> Result<(), RunError> {
+        // SAFETY: the workspace is as `with_workspace` promises.
+        self.with_workspace(inputs, outputs, |workspace| unsafe { self.run_kernels(workspace, observer) })
+    }
+
+    /// Calls `work` with a workspace that is its alone, and is bound to tensors that outlive the call.
+    fn with_workspace(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        work: impl FnOnce(&Workspace) -> Result<(), RunError>,
+    ) -> Result<(), RunError> {
         self.program.signature.prepare(inputs, outputs)?;
         let idle = self.idle_workspaces().pop();
         let mut workspace = idle.map_or_else(|| Workspace::new(&self.program, self.pool.threads()), Ok)?;
@@ -99,8 +111,7 @@ impl HostExecutable {
             workspace.poison(outputs);
         }
         workspace.bind(inputs, outputs);
-        // SAFETY: the tensors just bound stay borrowed until this function returns.
-        let result = unsafe { self.run_kernels(&workspace, observer) };
+        let result = work(&workspace);
         self.idle_workspaces().push(workspace);
         result
     }
@@ -114,26 +125,10 @@ impl HostExecutable {
         mut observer: Option<Observer<'_>>,
     ) -> Result<(), RunError> {
         let mut job = self.pool.job();
-        let mut addresses = workspace.argument_addresses();
-        let fault = &FirstFault::new();
-        for (index, (kernel, phases)) in self.program.kernels.iter().zip(&self.phases).enumerate() {
-            let arguments;
-            (arguments, addresses) = addresses.split_at(kernel.arguments.len());
+        for (index, (kernel, arguments)) in self.kernels(workspace).enumerate() {
             let timed = observer.as_mut().map(|observer| (observer, Instant::now()));
-            for &LinkedPhase { entry, tasks } in phases {
-                job.phase(tasks, move |worker, task| {
-                    let scratch = workspace.scratch_address(worker);
-                    // SAFETY: the caller of `load` vouched for the code. Its arguments were checked to lie
-                    // within live memory, and the pool gives no two threads the same `worker` at once.
-                    let status = unsafe { entry(arguments.as_ptr(), task.into(), scratch) };
-                    if status != 0 {
-                        fault.record(task, status);
-                    }
-                });
-                if let Some(status) = fault.status() {
-                    return Err(self.fault(kernel, status));
-                }
-            }
+            // SAFETY: the caller's promise is passed on.
+            unsafe { self.run_kernel(&mut job, workspace, index, arguments) }?;
             if let Some((observer, start)) = timed {
                 let elapsed = start.elapsed();
                 let argument = &|position: usize| {
@@ -143,6 +138,41 @@ impl HostExecutable {
                     Some(unsafe { slice::from_raw_parts(start, kernel.arguments[position].bytes) })
                 };
                 observer(KernelRun { index, name: &kernel.name, elapsed, argument });
+            }
+        }
+        Ok(())
+    }
+
+    /// Each kernel, with the addresses of its arguments.
+    fn kernels<'a>(&'a self, workspace: &'a Workspace) -> impl Iterator<Item = (&'a Kernel, &'a [usize])> {
+        self.program.kernels.iter().scan(workspace.argument_addresses(), |addresses, kernel| {
+            Some((kernel, addresses.split_off(..kernel.arguments.len())?))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run_kernels`], and the arguments must be the kernel's in that workspace.
+    unsafe fn run_kernel(
+        &self,
+        job: &mut Job<'_>,
+        workspace: &Workspace,
+        index: usize,
+        arguments: &[usize],
+    ) -> Result<(), RunError> {
+        let fault = &FirstFault::new();
+        for &LinkedPhase { entry, tasks } in &self.phases[index] {
+            job.phase(tasks, move |worker, task| {
+                let scratch = workspace.scratch_address(worker);
+                // SAFETY: the caller of `load` vouched for the code. Its arguments were checked to lie
+                // within live memory, and the pool gives no two threads the same `worker` at once.
+                let status = unsafe { entry(arguments.as_ptr(), task.into(), scratch) };
+                if status != 0 {
+                    fault.record(task, status);
+                }
+            });
+            if let Some(status) = fault.status() {
+                return Err(self.fault(&self.program.kernels[index], status));
             }
         }
         Ok(())
@@ -182,6 +212,34 @@ impl Executable for HostExecutable {
         self.execute(inputs, outputs, Some(&mut record))?;
         let timeline = Timeline { name: TARGET.into(), clock: Clock::Nanoseconds, spans };
         Ok(RunReport { timelines: vec![timeline], ..RunReport::default() })
+    }
+
+    fn peak(&self, limit: Limit) -> Option<f64> {
+        peak::measure(&self.pool, limit)
+    }
+
+    fn repeat_kernel(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        kernel: usize,
+        more: &mut dyn FnMut() -> usize,
+    ) -> Result<(), RunError> {
+        self.with_workspace(inputs, outputs, |workspace| {
+            let mut job = self.pool.job();
+            for (index, (_, arguments)) in self.kernels(workspace).enumerate().take(kernel + 1) {
+                // SAFETY: the workspace is as `with_workspace` promises, and the arguments are the kernel's.
+                let mut run = || unsafe { self.run_kernel(&mut job, workspace, index, arguments) };
+                if index < kernel {
+                    run()?;
+                    continue;
+                }
+                while let count @ 1.. = more() {
+                    (0..count).try_for_each(|_| run())?;
+                }
+            }
+            Ok(())
+        })
     }
 }
 

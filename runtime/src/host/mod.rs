@@ -4,6 +4,7 @@ mod cpu;
 mod executable;
 mod loader;
 mod module;
+mod peak;
 mod program;
 mod workspace;
 
