@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use dnnc_dialects::tensor::{self, KernelInfo, Layout};
 use dnnc_dialects::{graph, loops};
-use dnnc_ir::{BufferType, Builder, Module, OpId, Pass, Registry, Result, Use, Value, define_pass, func};
+use dnnc_ir::{
+    BufferType, Builder, Module, OpId, Pass, Registry, Result, Use, Value, Verdict, define_pass, func,
+};
 
 use crate::emit::emit_kernel;
 use crate::fold::folded;
@@ -18,33 +20,41 @@ define_pass! {
 
 impl Pass for Bufferize {
     fn run(&self, module: &mut Module, _: &Registry) -> Result {
-        let body = func::entry(module)?.0.body();
-        let names = func::functions(module).map(|(_, function)| function.sym_name.clone()).collect();
-        let Placement { homes, conflicts } = Placement::of(module, body);
-        let mut bufferizer = Bufferizer { homes, buffers: HashMap::new(), functions: HashMap::new(), names };
-        let mut lowered = Vec::new();
-        for op in module.op_ids(body) {
-            if bufferizer.lower(module, op)? {
-                lowered.push(op);
-            }
-        }
-        if let Some(Use { op, operand }) = conflicts.first() {
-            return Err(module.op(*op).error(format!(
-                "needs a copy of operand {operand}, which is stored elsewhere; run 'fuse' first"
-            )));
-        }
-        lowered.into_iter().rev().for_each(|op| module.erase(op));
-        // A module's only function is its model, whatever its name. It is about to have company.
-        let (entry, function) = module
-            .owner(body)
-            .and_then(|op| Some((op.id(), op.get::<func::Func>()?)))
-            .expect("it is a function");
-        module.set_operator(entry, func::Func { sym_name: func::MAIN.into(), ..function.clone() });
-        Ok(())
+        bufferize(module, &emit_kernel)
     }
 }
 
-struct Bufferizer {
+/// Adds a function of that name for a kernel. It takes the operands, the result, and then the temporaries returned.
+pub(crate) type EmitKernel<'e> = &'e dyn Fn(&mut Module, &str, &Stages) -> Verdict<Vec<BufferType>>;
+
+/// Gives each tensor a buffer, and each distinct kernel the function that `emit` makes of it.
+pub(crate) fn bufferize(module: &mut Module, emit: EmitKernel<'_>) -> Result {
+    let body = func::entry(module)?.0.body();
+    let names = func::functions(module).map(|(_, function)| function.sym_name.clone()).collect();
+    let Placement { homes, conflicts } = Placement::of(module, body);
+    let mut bufferizer =
+        Bufferizer { emit, homes, buffers: HashMap::new(), functions: HashMap::new(), names };
+    let mut lowered = Vec::new();
+    for op in module.op_ids(body) {
+        if bufferizer.lower(module, op)? {
+            lowered.push(op);
+        }
+    }
+    if let Some(Use { op, operand }) = conflicts.first() {
+        return Err(module.op(*op).error(format!(
+            "needs a copy of operand {operand}, which is stored elsewhere; run 'fuse' first"
+        )));
+    }
+    lowered.into_iter().rev().for_each(|op| module.erase(op));
+    // A module's only function is its model, whatever its name. It is about to have company.
+    let (entry, function) =
+        module.owner(body).and_then(|op| Some((op.id(), op.get::<func::Func>()?))).expect("it is a function");
+    module.set_operator(entry, func::Func { sym_name: func::MAIN.into(), ..function.clone() });
+    Ok(())
+}
+
+struct Bufferizer<'e> {
+    emit: EmitKernel<'e>,
     homes: HashMap<Value, Home>,
     /// The buffer of each tensor.
     buffers: HashMap<Value, Value>,
@@ -58,7 +68,7 @@ fn alloc(b: &mut Builder<'_>, ty: BufferType) -> Value {
     b.module.op(op).result()
 }
 
-impl Bufferizer {
+impl Bufferizer<'_> {
     /// Emits what replaces an op, and says whether the op itself should then go.
     fn lower(&mut self, module: &mut Module, id: OpId) -> Result<bool> {
         let op = module.op(id);
@@ -115,7 +125,7 @@ impl Bufferizer {
                 .find(|name| !self.names.contains(name));
             let name = name.expect("the numbers are endless");
             let temporaries =
-                emit_kernel(module, &name, &stages).map_err(|cause| module.op(kernel).error(cause))?;
+                (self.emit)(module, &name, &stages).map_err(|cause| module.op(kernel).error(cause))?;
             self.names.insert(name.clone());
             self.functions.insert(stages.clone(), (name, temporaries));
         }
