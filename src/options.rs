@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use dnnc_passes::{RuleOptions, Simulator, TargetOptions};
+use dnnc_passes::{RuleOptions, Simulator, Sparse, TargetOptions};
 
 use crate::Cache;
 
@@ -71,6 +71,16 @@ impl Options {
     /// Whether to leave out the rules that change rounding by more than reordering a sum does.
     pub fn strict_math(self, strict_math: bool) -> Self {
         Self { rules: RuleOptions { strict_math, ..self.rules }, ..self }
+    }
+
+    /// When weights that are mostly zero are stored as block sparse rows. The default is to choose by cost.
+    pub fn sparse(self, sparse: Sparse) -> Self {
+        Self { rules: RuleOptions { sparse, ..self.rules }, ..self }
+    }
+
+    /// The share of zeros below which a weight stays dense: by default 0.5 if a block is forced, and else 0.
+    pub fn sparsity_threshold(self, share: f64) -> Self {
+        Self { rules: RuleOptions { sparsity_threshold: Some(share.into()), ..self.rules }, ..self }
     }
 
     /// The file of tuning results to follow, and for [`Model::tune`](crate::Model::tune) to add to. It need not exist.

@@ -51,7 +51,7 @@ pub struct KernelReport {
     pub target: String,
     /// How its main op is computed, such as `direct`.
     pub algorithm: String,
-    /// How its weights are stored: `dense`.
+    /// How its weights are stored: `dense`, or `bsr` and a block's shape, as in `bsr 4x4`.
     pub format: String,
     /// Why it was chosen.
     pub reason: String,
@@ -156,7 +156,7 @@ impl Compiler {
                 nodes: op.location().nodes().map(String::from).collect(),
                 target: target.into(),
                 algorithm: info.algorithm.clone(),
-                format: "dense".into(),
+                format: info.format.clone(),
                 reason: info.reason.clone(),
                 operands,
                 result,

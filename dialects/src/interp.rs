@@ -14,6 +14,7 @@ mod loops;
 mod machine;
 mod memory;
 mod scalar;
+mod sparse;
 mod storage;
 mod strided;
 mod tensor;
@@ -53,6 +54,7 @@ pub(crate) fn register(registry: &mut Registry) {
     graph::register(registry);
     tensor::register(registry);
     storage::register(registry);
+    sparse::register(registry);
     loops::register(registry);
     scalar::register(registry);
     machine::register(registry);

@@ -9,6 +9,7 @@ mod nest;
 mod partition;
 mod point;
 mod prefetch;
+mod ragged;
 mod sequential;
 mod storage;
 mod tile;

@@ -1,7 +1,7 @@
 //! Evaluates expressions of constants.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use dnnc_dialects::graph::{Constant, constant_value};
 use dnnc_dialects::interp::{self, Evaluate};
@@ -52,6 +52,33 @@ pub(crate) fn constant_values(module: &Module, registry: &Registry, region: Regi
         }
     }
     constants
+}
+
+/// The ops that compute an expression of constants, each after those that it uses.
+pub(crate) fn expression(module: &Module, value: Value) -> Vec<OpRef<'_>> {
+    let (mut ordered, mut placed, mut pending) = (Vec::new(), HashSet::new(), vec![value]);
+    while let Some(&value) = pending.last() {
+        let op = module.producer(value).expect("a constant is an op's result");
+        match op.operands().iter().find(|operand| !placed.contains(*operand)) {
+            Some(&operand) => pending.push(operand),
+            None => {
+                placed.extend(pending.pop());
+                ordered.push(op);
+            }
+        }
+    }
+    ordered
+}
+
+/// Evaluates an expression of constants, and leaves it as it is.
+pub(crate) fn value_of(module: &Module, registry: &Registry, value: Value) -> Result<Tensor> {
+    let mut values: HashMap<Value, Tensor> = HashMap::new();
+    for op in expression(module, value) {
+        let operands: Vec<Tensor> = op.operands().iter().map(|operand| values[operand].clone()).collect();
+        values.retain(|&earlier, _| !module.users(earlier).all(|user| user.id() == op.id()));
+        values.insert(op.result(), interp::evaluate(registry, module, op.id(), &operands)?.remove(0));
+    }
+    Ok(values.remove(&value).expect("the last op gives the value"))
 }
 
 /// The stored array of a folded value: a constant, or a view that gives a constant its encoding.

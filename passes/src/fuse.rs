@@ -8,6 +8,7 @@ mod candidate;
 mod estimate;
 mod growth;
 mod layouts;
+mod sparse;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -19,13 +20,14 @@ use dnnc_ir::{
 
 use self::candidate::Candidate;
 use self::estimate::Estimator;
+use self::sparse::Weights;
 use crate::eqsat::{Chosen, Graph, Rule};
 use crate::fold::function_bodies;
 use crate::placement::Placement;
 use crate::{RuleOptions, Target, TargetOptions, Targets};
 
 /// The rules that make candidates on row-major tensors.
-static KERNEL_RULES: [Rule<Fuser>; 8] = [
+static KERNEL_RULES: [Rule<Fuser>; 10] = [
     Rule::new("outline", "Any op can be a kernel by itself.", growth::outline).required(),
     Rule::new("reshape-as-view", "A reshape of a row-major tensor copies nothing.", layouts::reshape_as_view)
         .required(),
@@ -57,6 +59,8 @@ static KERNEL_RULES: [Rule<Fuser>; 8] = [
         |_, graph, site| growth::algorithms("winograd", graph, site),
     )
     .rounding(),
+    sparse::BY_COST,
+    sparse::BY_REQUEST,
 ];
 
 /// The rule that joins those candidates.
@@ -105,13 +109,16 @@ define_pass! {
 impl Fuse {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
         let target = targets(&self.target, &self.hardware)?;
-        Ok(Box::new(Fuser { target, filter: self.rules.checked()? }))
+        Ok(Box::new(Fuser { target, filter: self.rules.checked()?, weights: Weights::default() }))
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Fuser {
     target: Arc<dyn Target>,
     filter: RuleOptions,
+    /// Those of the function at hand that could be sparse.
+    weights: Weights,
 }
 
 impl Pass for Fuser {
@@ -119,13 +126,17 @@ impl Pass for Fuser {
         let source = module.clone();
         for body in function_bodies(&source) {
             let mut graph = Graph::new(&source, registry, body);
+            let fuser = Self { weights: Weights::find(&graph, body, &self.filter)?, ..self.clone() };
             for stage in STAGES {
-                graph.sweep(&self.filter.select(stage), self);
+                graph.sweep(&self.filter.select(stage), &fuser);
             }
             let mut estimator = Estimator::new(&graph, &*self.target);
-            let selection = graph.select(|site| estimator.cycles(site))?;
+            let selection = graph.select(|site| match site.operator.get() {
+                Some(candidate) if fuser.weights.forbid(candidate) => None,
+                _ => estimator.cycles(site),
+            })?;
             let mut names = Names::of(module, body);
-            selection.rebuild(module, |b, chosen| emit(b, &graph, &chosen, &mut names))?;
+            selection.rebuild(module, |b, chosen| emit(b, &graph, &fuser.weights, &chosen, &mut names))?;
             resolve_placement(module, body, &mut names);
         }
         Ok(())
@@ -152,12 +163,25 @@ impl Names {
     }
 }
 
-fn emit(b: &mut Builder<'_>, graph: &Graph<'_>, chosen: &Chosen<'_>, names: &mut Names) -> Result<Value> {
+fn emit(
+    b: &mut Builder<'_>,
+    graph: &Graph<'_>,
+    weights: &Weights,
+    chosen: &Chosen<'_>,
+    names: &mut Names,
+) -> Result<Value> {
     let Chosen { site, operands, .. } = chosen;
     if let Some(candidate) = site.operator.get::<Candidate>() {
         let name = names.fresh(candidate.stem(graph));
-        let info =
-            KernelInfo { name, algorithm: candidate.algorithm.clone(), reason: estimate::reason(chosen) };
+        let sparse = estimate::sparse_operand(graph, *site);
+        let reasons =
+            weights.remark(candidate, sparse.as_ref()).into_iter().chain(estimate::reasons(graph, chosen));
+        let info = KernelInfo {
+            name,
+            algorithm: candidate.algorithm.clone(),
+            format: sparse.map_or_else(|| "dense".into(), |format| format.to_string()),
+            reason: reasons.collect::<Vec<_>>().join("; "),
+        };
         let kernel = candidate.build(b, graph.source, operands, info);
         // An op that only renames storage has no kernel, so its names go to those that read it.
         let renaming = operands
@@ -183,7 +207,7 @@ fn emit(b: &mut Builder<'_>, graph: &Graph<'_>, chosen: &Chosen<'_>, names: &mut
 }
 
 fn copy_info(name: String, reason: &str) -> KernelInfo {
-    KernelInfo { name, algorithm: "copy".into(), reason: reason.into() }
+    KernelInfo { algorithm: "copy".into(), reason: reason.into(), ..KernelInfo::named(name) }
 }
 
 /// A kernel that gives its operand in the layout of `result`.

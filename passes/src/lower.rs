@@ -7,15 +7,18 @@ mod indexing;
 mod linear;
 mod movement;
 mod reduction;
+mod sparse;
 mod winograd;
 
 use dnnc_dialects::graph;
-use dnnc_dialects::tensor::{self, Generic, Kernel};
+use dnnc_dialects::tensor::{self, Bsr, Component, Generic, Kernel, SparseArray};
 use dnnc_ir::{
     AffineMap, Builder, Module, OpId, Pass, Registry, Result, TensorType, Use, Value, attach, define_pass,
 };
 
 use self::body::Structured;
+pub use self::sparse::MatrixProduct;
+pub(crate) use self::sparse::SPARSE;
 
 /// The algorithm that [`Lower::lower`] stands for.
 pub(crate) const DIRECT: &str = "direct";
@@ -46,6 +49,11 @@ pub trait Lower {
     /// Other ways to compute the result, where the second operand is a constant.
     fn algorithms(&self, _operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
         Vec::new()
+    }
+
+    /// The op as a product with the matrix in operand `weight`, if it is one. That weight can then be sparse.
+    fn as_product(&self, _operands: &[&TensorType], _weight: usize) -> Option<MatrixProduct> {
+        None
     }
 }
 
@@ -114,6 +122,23 @@ pub(crate) fn lower_kernel(module: &mut Module, registry: &Registry, kernel: OpI
             .ok_or_else(|| op.error("cannot be lowered in a kernel"))?;
         let (operands, result) = (op.operands().to_vec(), module.tensor_type(op.result()).clone());
         let types: Vec<&TensorType> = operands.iter().map(|&operand| module.tensor_type(operand)).collect();
+        let compressed =
+            operands.iter().position(|&operand| sparse_format(module, kernel, operand).is_some());
+        let product =
+            compressed.filter(|_| wanted == SPARSE).and_then(|at| Some((at, lower.as_product(&types, at)?)));
+        if let Some((weight, product)) = product {
+            let (format, arrays) = take_apart(module, kernel, operands[weight], &product)?;
+            let value = product.lower(
+                &mut Builder::before(module, id),
+                operands[1 - weight],
+                &format,
+                arrays,
+                &result,
+            )?;
+            module.replace(id, &[value]);
+            applied = true;
+            continue;
+        }
         let value = match lower.algorithms(&types).into_iter().find(|algorithm| algorithm.name() == wanted) {
             Some(algorithm) => {
                 prepare_weight(module, kernel, operands[1], &*algorithm)?;
@@ -131,20 +156,58 @@ pub(crate) fn lower_kernel(module: &mut Module, registry: &Registry, kernel: OpI
     Ok(())
 }
 
+/// The kernel's use of the operand that an argument of its body stands for.
+fn outside(module: &Module, kernel: OpId, argument: Value) -> Option<(Use, Value)> {
+    let op = module.op(kernel);
+    let operand = module.arguments(op.body()).iter().position(|&other| other == argument)?;
+    Some((Use { op: kernel, operand }, op.operands()[operand]))
+}
+
+/// The same for a weight that an algorithm needs in another form, and that nothing else may therefore read.
+fn weight_of(module: &Module, kernel: OpId, argument: Value, algorithm: &str) -> Result<(Use, Value)> {
+    outside(module, kernel, argument).filter(|_| module.uses(argument).len() == 1).ok_or_else(|| {
+        module.op(kernel).error(format!("needs, for \"{algorithm}\", the weight as an operand with one use"))
+    })
+}
+
 /// Gives the kernel, in place of one of its operands, that operand transformed.
 fn prepare_weight(module: &mut Module, kernel: OpId, argument: Value, algorithm: &dyn Algorithm) -> Result {
-    let op = module.op(kernel);
-    let position = module.arguments(op.body()).iter().position(|&other| other == argument);
-    let Some(operand) = position.filter(|_| module.uses(argument).len() == 1) else {
-        return Err(
-            op.error(format!("needs, for \"{}\", the weight as an operand with one use", algorithm.name()))
-        );
-    };
-    let weight = op.operands()[operand];
+    let (usage, weight) = weight_of(module, kernel, argument, &algorithm.name())?;
     let prepared = algorithm.prepare(&mut Builder::before(module, kernel), weight)?;
-    module.set_operand(Use { op: kernel, operand }, prepared);
+    module.set_operand(usage, prepared);
     module.set_type(argument, module.ty(prepared).clone());
     Ok(())
+}
+
+fn sparse_format(module: &Module, kernel: OpId, argument: Value) -> Option<Bsr> {
+    Bsr::of(module.tensor_type(outside(module, kernel, argument)?.1))
+}
+
+/// Gives the kernel, in place of a sparse operand, its positions, coordinates and blocks.
+fn take_apart(
+    module: &mut Module,
+    kernel: OpId,
+    argument: Value,
+    product: &MatrixProduct,
+) -> Result<(Bsr, [Value; 3])> {
+    let (usage, weight) = weight_of(module, kernel, argument, SPARSE)?;
+    let format = Bsr::of(module.tensor_type(weight))
+        .filter(|format| format.axis == product.row_axis)
+        .ok_or_else(|| {
+            module
+                .op(kernel)
+                .error(format!("needs the rows of its sparse weight on axis {}", product.row_axis))
+        })?;
+    let mut component = |array| Builder::before(module, kernel).op(Component { array }, &[weight]);
+    let blocks = component(SparseArray::Blocks)?;
+    let tables = [component(SparseArray::Positions)?, component(SparseArray::Coordinates)?];
+    module.set_operand(usage, blocks);
+    module.set_type(argument, module.ty(blocks).clone());
+    let [positions, coordinates] = tables.map(|table| {
+        module.add_operand(kernel, table);
+        module.add_argument(module.op(kernel).body(), module.ty(table).clone())
+    });
+    Ok((format, [positions, coordinates, argument]))
 }
 
 /// A kernel that yields its operand changes a layout, and needs an op to do the copying.

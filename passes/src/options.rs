@@ -1,6 +1,10 @@
 //! The groups of options that passes share. Each is declared once, and a pass embeds those that it needs.
 
-use dnnc_ir::{define_enum, define_options};
+use std::fmt;
+use std::str::FromStr;
+
+use dnnc_dialects::tensor::BlockShape;
+use dnnc_ir::{Attribute, AttributeValue, Scalar, Verdict, define_enum, define_options};
 
 define_options! {
     /// What the user has said about the hardware.
@@ -74,5 +78,56 @@ define_options! {
         disable_rule: Vec<String> = Vec::new(),
         /// Leaves out the rules that change rounding by more than reordering a sum does.
         strict_math: bool = false,
+        /// When weights are stored as block sparse rows: auto, off, or always with a block such as 4x4.
+        sparse: Sparse = Sparse::Auto,
+        /// The share of zeros below which a weight stays dense; by default 0.5 with a block, and 0 with auto.
+        sparsity_threshold: Option<Scalar> = None,
+    }
+}
+
+/// When weights are stored as block sparse rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Sparse {
+    /// Where the cost model finds that faster, with the block that it prefers.
+    #[default]
+    Auto,
+    /// Never.
+    Off,
+    /// With this block, wherever a weight has enough zeros.
+    Forced(BlockShape),
+}
+
+impl FromStr for Sparse {
+    type Err = String;
+
+    fn from_str(text: &str) -> Verdict<Self> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "off" => Ok(Self::Off),
+            _ => text
+                .parse()
+                .map(Self::Forced)
+                .map_err(|cause| cause.replacen("expected", "expected auto, off or", 1)),
+        }
+    }
+}
+
+impl fmt::Display for Sparse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Off => f.write_str("off"),
+            Self::Forced(block) => block.fmt(f),
+        }
+    }
+}
+
+impl AttributeValue for Sparse {
+    fn to_attribute(&self) -> Attribute {
+        self.to_string().to_attribute()
+    }
+
+    fn from_attribute(attribute: &Attribute) -> Verdict<Self> {
+        String::from_attribute(attribute)?.parse()
     }
 }

@@ -11,7 +11,7 @@ mod work;
 
 use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_dialects::tensor::{self, Layout, Schedule};
-use dnnc_ir::{AffineExpr, DType, Interval, Scalar, TensorType};
+use dnnc_ir::{AffineExpr, DType, Interval, Scalar, TensorType, Verdict};
 use smallvec::SmallVec;
 
 pub(crate) use self::flatten::flatten;
@@ -124,6 +124,33 @@ impl Nest {
         self.extents.iter().map(|&extent| Interval::below(extent)).collect()
     }
 
+    /// The shape of its reduction, if data bounds that.
+    pub fn ragged(&self) -> Option<Ragged> {
+        let needed = self.needed_for(self.reduction.as_ref()?.bounds?);
+        let uses = |expr: &Expr, iterator: usize| match expr {
+            Expr::Index(index) => index.uses(iterator),
+            Expr::Load(load) => load.index.iter().filter_map(Subscript::affine).any(|at| at.uses(iterator)),
+            _ => false,
+        };
+        let is_row = |&iterator: &usize| {
+            self.exprs.iter().zip(&needed).any(|(expr, &needed)| needed && uses(expr, iterator))
+        };
+        Some(Ragged { iterator: self.parallel, rows: (0..self.parallel).filter(is_row).collect() })
+    }
+
+    /// How many points it visits, taking the rows of a ragged reduction to share its steps among them.
+    pub fn points(&self) -> f64 {
+        let rows = self.ragged().map(|ragged| ragged.rows).unwrap_or_default();
+        let extents = self.extents.iter().enumerate().filter(|(iterator, _)| !rows.contains(iterator));
+        extents.map(|(_, &extent)| extent as f64).product()
+    }
+
+    /// Checks that a schedule can run it.
+    pub fn check(&self, schedule: &Schedule) -> Verdict {
+        schedule.check(self.parallel, &self.extents)?;
+        self.ragged().iter().try_for_each(|ragged| schedule.check_ragged(ragged.iterator, &ragged.rows))
+    }
+
     /// Which expressions are needed for `roots`.
     pub fn needed_for(&self, roots: impl IntoIterator<Item = ExprId>) -> Vec<bool> {
         let mut needed = vec![false; self.exprs.len()];
@@ -161,6 +188,17 @@ pub struct Reduction {
     pub term: ExprId,
     /// Points where any of these fails are left out.
     pub guards: Vec<Guard>,
+    /// If it is ragged, where its first iterator starts and before what it ends, as integers.
+    pub bounds: Option<[ExprId; 2]>,
+}
+
+/// A reduction whose length differs from one row to the next, as that over a sparse matrix's blocks does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ragged {
+    /// The iterator that data bounds. Its extent is the number of steps in all of the rows.
+    pub iterator: usize,
+    /// The parallel iterators that choose the bounds.
+    pub rows: Vec<usize>,
 }
 
 /// A store at each parallel point.

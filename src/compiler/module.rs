@@ -48,7 +48,7 @@ impl Compiler {
         let requests = [
             (hardware.cpu.is_some(), "choose a CPU"),
             (hardware.device_config.is_some(), "describe the device"),
-            (*rules != RuleOptions::default(), "leave out rewrites"),
+            (*rules != RuleOptions::default(), "choose rewrites"),
             (!dims.is_empty(), "bind a dimension"),
             (!keep.is_empty(), "keep a value"),
         ];

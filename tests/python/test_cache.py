@@ -185,7 +185,7 @@ def test_a_folder_that_others_may_write_to_is_not_used(folder):
         ("run model.dnn -i in.npz --target interp", 2, "compiled for target 'host', not 'interp'"),
         ("run model.dnn -i in.npz --check", 2, "holds no IR"),
         ("compile model.dnn --emit loop", 2, "holds no IR"),
-        ("bench model.dnn --strict-math", 2, "too late to leave out rewrites"),
+        ("bench model.dnn --strict-math", 2, "too late to choose rewrites"),
         ("inspect model.dnn --cpu x86-64", 2, "too late to choose a CPU"),
         ("compile model.onnx -o other.dnn --target interp", 2, "cannot emit 'module'"),
     ],

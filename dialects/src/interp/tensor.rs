@@ -74,7 +74,7 @@ impl Nest<'_> {
                 None => drop(self.visit(operands, frame, &mut values)?),
                 Some(combiner) => {
                     let mut so_far = Accumulator::new(*combiner, ty.dtype());
-                    for _ in 0..reduced.iter().product() {
+                    for _ in 0..self.start_reduction(operands, &mut frame.point) {
                         if self.visit(operands, frame, &mut values)? {
                             so_far = so_far.with(values[0].lane(0));
                         }
@@ -97,6 +97,18 @@ impl Nest<'_> {
             return Err(self.op.error(format!("never writes element {position} of its result")));
         }
         result.finish().map_err(|cause| self.op.error(cause))
+    }
+
+    /// Moves to the first point of a reduction, and says how many it has.
+    fn start_reduction(&self, operands: &[Tensor], point: &mut [i64]) -> usize {
+        let Generic { parallel, reduced, reads, bounds, .. } = self.generic;
+        let &[start, end] = &bounds[..] else { return reduced.iter().product() };
+        let [start, end] = [start, end].map(|bound| {
+            let position = locate(&reads[bound], point, operands[bound].shape());
+            position.map_or(0, |at| operands[bound].get(at).to_i128().clamp(0, reduced[0] as i128) as usize)
+        });
+        point[parallel.len()] = start as i64;
+        end.saturating_sub(start) * reduced[1..].iter().product::<usize>()
     }
 
     /// Runs the body at the frame's point, unless a reduction leaves that out, and says whether it did.

@@ -4,7 +4,7 @@ use dnnc_ir::func::expect_types;
 use dnnc_ir::{AffineExpr, Atom, define_op, operands};
 use dnnc_ir::{AffineMap, DType, Interval, Op, OpRef, Results, Scalar, TensorType, Type, Verdict};
 
-use super::{Schedule, Yield};
+use super::{LoopKind, Schedule, Yield};
 use crate::graph::shape::{all_tensors, check_len};
 use crate::scalar::Combiner;
 
@@ -28,6 +28,9 @@ define_op! {
         writes: Vec<AffineMap> = Vec::new(),
         /// Lets reads fall outside their operands. A reduction leaves out such points; other ops read this value.
         padding: Option<Scalar> = None,
+        /// Makes a reduction *ragged*: two integer operands, by position, whose elements say at each parallel point
+        /// where the first reduced iterator starts and before what it ends. Its other points are left out.
+        bounds: Vec<usize> = Vec::new(),
         /// Whether the result is computed once and stored, where it could be computed anew at each use.
         stored: bool = false,
         /// The loops that run it, with the element-wise ops around it.
@@ -45,6 +48,7 @@ impl Generic {
             reads,
             writes: Vec::new(),
             padding: None,
+            bounds: Vec::new(),
             stored: false,
             schedule: None,
         }
@@ -69,6 +73,35 @@ impl Generic {
         }
     }
 
+    /// The iterators that the bounds of a ragged reduction depend on.
+    pub fn ragged_rows(&self) -> Vec<usize> {
+        let reads = || self.bounds.iter().flat_map(|&operand| &self.reads[operand].results);
+        let extents = self.extents();
+        (0..extents.len()).filter(|&dim| extents[dim] != 1 && reads().any(|index| index.uses(dim))).collect()
+    }
+
+    fn check_bounds(&self, operands: &[&TensorType]) -> Verdict {
+        let is_bound =
+            |&at: &usize| operands.get(at).is_some_and(|ty| matches!(ty.dtype(), DType::I32 | DType::I64));
+        if self.bounds.len() != 2 || !self.bounds.iter().all(is_bound) {
+            return Err(format!(
+                "needs two operands of i32 or i64 as its bounds, but names {:?}",
+                self.bounds
+            ));
+        }
+        let rows = self.ragged_rows();
+        if self.reduced.is_empty()
+            || self.padding.is_some()
+            || rows.iter().any(|&row| row >= self.parallel.len())
+        {
+            return Err(
+                "has bounds, so it must reduce, have no padding, and read them by parallel iterators".into(),
+            );
+        }
+        let schedule = self.schedule.iter().filter(|_| !self.reduced.contains(&0));
+        schedule.into_iter().try_for_each(|schedule| schedule.check_ragged(self.parallel.len(), &rows))
+    }
+
     fn check_read(&self, map: &AffineMap, operand: &TensorType) -> Verdict {
         let extents = self.extents();
         check_map(map, &extents, operand)?;
@@ -81,6 +114,32 @@ impl Generic {
             Some((index, size)) => {
                 Err(format!("reads {index} on an axis of size {size} in {operand}, with no padding"))
             }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Schedule {
+    /// Checks that the loops can run a ragged reduction, whose first iterator is `ragged` and whose bounds depend
+    /// on `rows`: one serial loop walks it, for one row, and a register tile stays in its registers meanwhile.
+    pub fn check_ragged(&self, ragged: usize, rows: &[usize]) -> Verdict {
+        let position = self.loops.iter().position(|level| level.axis.contains(&ragged));
+        let Some([own, inner @ ..]) = position.map(|position| &self.loops[position..]) else {
+            return Err(format!("has a schedule in which no loop walks d{ragged}"));
+        };
+        if (own.kind, own.axis.len(), own.step) != (LoopKind::Serial, 1, 1) {
+            return Err(format!(
+                "has a schedule in which d{ragged} is ragged, so '{own}' must be 'for d{ragged}'"
+            ));
+        }
+        let tile = inner.iter().skip_while(|level| level.axis[0] > ragged && level.kind != LoopKind::Vector);
+        let mut misplaced = tile.filter(|level| {
+            let is_cell =
+                level.kind == LoopKind::Vector || (level.kind == LoopKind::Unroll && level.axis[0] < ragged);
+            !is_cell || level.axis.iter().any(|at| *at == ragged || rows.contains(at))
+        });
+        match misplaced.next() {
+            Some(level) => Err(format!("has a schedule in which '{level}' is inside the ragged '{own}'")),
             None => Ok(()),
         }
     }
@@ -120,7 +179,7 @@ impl Op for Generic {
         {
             return Err("has more than 2^60 points".into());
         }
-        self.reads.iter().zip(operands).try_for_each(|(map, operand)| self.check_read(map, operand))?;
+        self.reads.iter().zip(&operands).try_for_each(|(map, operand)| self.check_read(map, operand))?;
         match self.combiner {
             None if !self.reduced.is_empty() => {
                 return Err("has reduced iterators, so it needs a combiner".into());
@@ -131,6 +190,9 @@ impl Op for Generic {
             _ => {}
         }
         self.schedule.iter().try_for_each(|schedule| schedule.check(self.parallel.len(), &self.extents()))?;
+        if !self.bounds.is_empty() {
+            self.check_bounds(&operands)?;
+        }
         Ok(Results::Declared)
     }
 

@@ -13,7 +13,9 @@ define_attribute! {
         name: String,
         /// How its main op is computed, such as `direct`.
         algorithm: String = "direct".to_string(),
-        /// Why that was chosen.
+        /// How its weight is stored: `dense`, or `bsr` and a block's shape.
+        format: String = "dense".to_string(),
+        /// Why those were chosen.
         reason: String = String::new(),
     }
 }
@@ -21,7 +23,7 @@ define_attribute! {
 impl KernelInfo {
     /// A name, and nothing more.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), algorithm: "direct".into(), reason: String::new() }
+        Self { name: name.into(), algorithm: "direct".into(), format: "dense".into(), reason: String::new() }
     }
 }
 

@@ -57,10 +57,10 @@ impl Layout {
         Self { order: (0..rank).collect(), blocks: vec![block] }
     }
 
-    /// The layout of a verified tensor type.
+    /// The layout of a verified tensor type. A sparse tensor counts as row-major until a kernel takes it apart.
     pub fn of(ty: &TensorType) -> Self {
-        let read = |encoding| Self::from_attribute(encoding).expect("a verified encoding is a layout");
-        ty.encoding().map_or_else(|| Self::row_major(ty.rank()), read)
+        let layout = ty.encoding().and_then(|encoding| Self::from_attribute(encoding).ok());
+        layout.unwrap_or_else(|| Self::row_major(ty.rank()))
     }
 
     /// `ty` in this layout. Row-major order is written as no encoding.

@@ -151,6 +151,12 @@ impl Module {
         }
     }
 
+    /// Gives an op one more operand.
+    pub fn add_operand(&mut self, op: OpId, value: Value) {
+        self.values[value].uses.push(Use { op, operand: self.ops[op].operands.len() });
+        self.ops[op].operands.push(value);
+    }
+
     /// Changes one operand.
     pub fn set_operand(&mut self, usage: Use, value: Value) {
         let old = std::mem::replace(&mut self.ops[usage.op].operands[usage.operand], value);

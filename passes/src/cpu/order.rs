@@ -1,5 +1,7 @@
 //! Chooses a nest's tile and the order of the loops around it.
 
+use std::ops::Mul;
+
 use dnnc_dialects::tensor::{Loop, LoopKind, Schedule};
 
 use super::space::Space;
@@ -48,7 +50,10 @@ pub(super) fn best(
         tile: None,
         outer: space.positions(false).map(|axis| (axis, 1)).collect(),
         prefetch: None,
-        cycles: 1.0,
+        cycles: (0..extents.len())
+            .map(|axis| space.steps(extents, axis))
+            .fold(tile::LATENCY / threads as f64, f64::mul)
+            .max(1.0),
     };
     if extents.contains(&0) {
         return plain();
@@ -66,7 +71,7 @@ pub(super) fn best(
             let loops = [&outer[..], &reduction_loops(space, extents, Some(tile))].concat();
             let prefetch = prefetch::choose(cpu, space, extents, &loops, residence);
             let cycles = traffic::misses(cpu, space, &own, &loops, residence)
-                .overlapped(issue * share, prefetch.is_some());
+                .overlapped(issue * share, prefetch.is_some() || space.ragged.is_some());
             if best.as_ref().is_none_or(|best| cycles < 0.999 * best.cycles) {
                 best = Some(Order { tile: Some(tile), outer, prefetch, cycles });
             }
@@ -88,6 +93,9 @@ fn outer_orders(space: &Space<'_>, extents: &[usize], tile: Tile, depth: Option<
         return vec![rows];
     }
     let columns = (tile.axis, tile.width());
+    if let Some(order) = hoisting_order(space, extents, tile, &rows) {
+        return vec![order];
+    }
     let chunks = |(axis, step): Step| {
         let counts = std::iter::successors(Some(2usize), |count| Some(count * 2));
         let sizes = counts
@@ -116,9 +124,22 @@ fn outer_orders(space: &Space<'_>, extents: &[usize], tile: Tile, depth: Option<
     orders
 }
 
+/// Where a tile's masks or addresses are costly, the order in which the longest loop that they do not depend on
+/// is innermost, so that they are computed outside it.
+fn hoisting_order(space: &Space<'_>, extents: &[usize], tile: Tile, rows: &[Step]) -> Option<Vec<Step>> {
+    let costly = tile::costly_axes(space, tile);
+    let is_free = |&(axis, _): &Step| costly & 1 << axis == 0;
+    let (mut order, bound): (Vec<Step>, Vec<Step>) = rows.iter().copied().partition(is_free);
+    let longest = (0..order.len()).max_by_key(|&at| extents[order[at].0]);
+    let inner = order.remove(longest.filter(|_| costly != 0 && space.nest.reduction.is_none())?);
+    order.extend([(tile.axis, tile.width())].into_iter().chain(bound).chain([inner]));
+    Some(order)
+}
+
 /// A chunk of the reduction, if the whole is so deep that one tile's operands would crowd the second-level cache.
 fn reduction_chunk(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize], tile: Tile) -> Option<Step> {
-    let (reduction, (_, rows)) = (space.nest.reduction.as_ref()?, tile.rows?);
+    let (reduction, (_, rows)) =
+        (space.nest.reduction.as_ref().filter(|_| space.ragged.is_none())?, tile.rows?);
     let depth: usize = space.positions(true).map(|axis| extents[axis]).product();
     let crowding =
         ((tile.width() + rows) * depth * reduction.dtype.size()) as f64 / (cpu.l2_capacity() / 4.0);
@@ -139,6 +160,7 @@ fn reduction_loops(space: &Space<'_>, extents: &[usize], tile: Option<Tile>) -> 
     let lanes = tile.filter(|tile| space.axes[tile.axis].reduced).map(|tile| (tile.axis, tile.width()));
     let scalar = || space.positions(true).filter(|&axis| lanes.is_none_or(|(vector, _)| vector != axis));
     let blocks = scalar()
+        .filter(|_| space.ragged.is_none())
         .filter_map(|axis| Some((axis, space.axes[axis].period.filter(|&period| period < extents[axis])?)));
     blocks.chain(scalar().map(|axis| (axis, 1))).chain(lanes).collect()
 }
@@ -164,9 +186,9 @@ impl Order {
         {
             level.prefetch = distance;
         }
-        if let Some(&(axis, 1)) =
-            reduction.last().filter(|(axis, _)| extents[*axis] <= MAX_UNROLLED && !space.axes[*axis].guarded)
-        {
+        if let Some(&(axis, 1)) = reduction.last().filter(|(axis, _)| {
+            extents[*axis] <= MAX_UNROLLED && !space.axes[*axis].guarded && space.can_tile(*axis)
+        }) {
             loops.pop();
             loops.push(to_loop(space, LoopKind::Unroll, (axis, 1)));
         }

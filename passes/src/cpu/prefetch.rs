@@ -20,7 +20,9 @@ pub(super) fn choose(
     loops: &[Step],
     residence: &dyn Fn(&Buffer) -> Residence,
 ) -> Option<(Step, usize)> {
-    let weights = space.streams.iter().find(|stream| stream.packed && stream.in_term)?;
+    // A sparse weight's blocks are such a stream too.
+    let weights =
+        space.streams.iter().find(|stream| stream.packed && stream.in_term && space.ragged.is_none())?;
     let (element, walks) = (weights.buffer.dtype.size(), |axis: usize| weights.axes & 1 << axis != 0);
     if residence(weights.buffer) == Residence::L2
         || weights.buffer.stored_len() * element < MIN_PREFETCHED_BYTES

@@ -77,6 +77,9 @@ impl Sharing<'_> {
 
     /// The piece lengths worth trying: around those that fill a cache, and those that give each thread one piece.
     fn steps(&self) -> Vec<usize> {
+        if let Some(space) = self.spaces.iter().find(|space| space.ragged.is_some()) {
+            return self.strips(self.cpu.vector_bytes / space.element_bytes());
+        }
         let fitting = self.cpu.l2_capacity() / self.scratch_per_position();
         // Multiples of these are whole numbers of the usual register tiles.
         let rounded = |len: usize| {
@@ -89,6 +92,18 @@ impl Sharing<'_> {
         steps.extend([1, 2].map(|rounds| self.extent().div_ceil(rounds * self.cpu.threads)));
         steps.iter_mut().for_each(|step| *step = self.extent().min(*step));
         steps.sort_unstable();
+        steps.dedup();
+        steps
+    }
+
+    /// The piece lengths for a sparse product: a few vectors, in even pieces of which each thread gets as many.
+    fn strips(&self, lanes: usize) -> Vec<usize> {
+        let threads = if self.repeats() == 1 { self.cpu.threads } else { 1 };
+        let even = |vectors: usize| {
+            let pieces = self.extent().div_ceil(vectors * lanes).next_multiple_of(threads);
+            self.extent().div_ceil(pieces).next_multiple_of(lanes).min(self.extent())
+        };
+        let mut steps = [2, 3, 4, 6, 8, 16].map(even).to_vec();
         steps.dedup();
         steps
     }

@@ -5,7 +5,7 @@ use dnnc_dialects::tensor::Axis;
 use dnnc_ir::{AffineExpr, Atom, Interval};
 
 use super::pack;
-use crate::stage::{Access, Buffer, BufferId, Expr, Nest, Stages};
+use crate::stage::{Access, Buffer, BufferId, Expr, Nest, Ragged, Stages};
 
 /// A set of axes, as bits.
 pub(super) type AxisSet = u128;
@@ -35,6 +35,8 @@ pub(super) struct Stream<'k> {
     pub axes: AxisSet,
     /// The axes that computed subscripts depend on.
     pub indirect: AxisSet,
+    /// How many values its computed subscripts can take together.
+    pub choices: usize,
     pub is_write: bool,
     /// Whether it is read at each point of the reduction.
     pub in_term: bool,
@@ -52,24 +54,47 @@ pub(super) struct Work {
     pub lane_cost: f64,
 }
 
+/// A ragged reduction, in a space's axes.
+#[derive(Clone, Copy)]
+pub(super) struct RaggedAxes {
+    /// The axis that data bounds. It is the first of the reduced ones.
+    pub axis: usize,
+    /// The axes that choose the bounds.
+    pub rows: AxisSet,
+    /// The mean number of steps along it.
+    pub mean: f64,
+}
+
 pub(super) struct Space<'k> {
     pub nest: &'k Nest,
     /// The shared axes, then the other parallel ones in the result's order, then the reduced ones.
     pub axes: Vec<SpaceAxis>,
     pub streams: Vec<Stream<'k>>,
     pub work: Vec<Work>,
+    pub ragged: Option<RaggedAxes>,
 }
 
 impl<'k> Space<'k> {
     /// `shared` are axes that the nest must have, first.
     pub fn new(kernel: &'k Stages, nest: &'k Nest, shared: &[Axis]) -> Self {
         let in_term = nest.needed_for(nest.reduction.iter().map(|reduction| reduction.term));
-        let mut space = Self { nest, axes: Vec::new(), streams: Vec::new(), work: Vec::new() };
+        let mut space = Self { nest, axes: Vec::new(), streams: Vec::new(), work: Vec::new(), ragged: None };
         let stream_of: Vec<(Option<usize>, usize)> = nest
             .accesses()
             .map(|access| (access.load, space.add_access(kernel, &access, &in_term)))
             .collect();
-        space.form_axes(shared);
+        let ragged = nest.ragged();
+        space.form_axes(shared, ragged.as_ref());
+        space.ragged = ragged.and_then(|Ragged { iterator, rows }| {
+            Some(RaggedAxes {
+                axis: space.axes.iter().position(|axis| axis.iterators.contains(&iterator))?,
+                rows: space.set(|axis| axis.iterators.iter().any(|at| rows.contains(at))),
+                mean: rows
+                    .iter()
+                    .fold(nest.extents[iterator] as f64, |mean, &row| mean / nest.extents[row] as f64),
+            })
+        });
+        let needed = nest.needed_for(nest.writes.iter().map(|write| write.value));
         for position in 0..space.streams.len() {
             space.streams[position].axes =
                 space.streams[position].index.iter().fold(0, |set, at| set | space.axes_of(at));
@@ -92,7 +117,12 @@ impl<'k> Space<'k> {
                 }
                 _ => inherited,
             });
-            space.add_work(depends[id], in_term[id], cost(nest, expr));
+            // Finding a sparse block's column takes a few integer instructions, which have ports of their own.
+            let finds_column = space.ragged.is_some_and(|ragged| depends[id] == 1 << ragged.axis)
+                && !matches!(expr, Expr::Apply(Function::Mul, _));
+            if (needed[id] || in_term[id]) && !finds_column {
+                space.add_work(depends[id], in_term[id], cost(nest, expr));
+            }
         }
         if let Some(reduction) = &nest.reduction {
             let fused = reduction.combiner == Combiner::Add
@@ -127,6 +157,13 @@ impl<'k> Space<'k> {
                 count: 0,
                 axes: 0,
                 indirect: 0,
+                choices: access
+                    .index
+                    .iter()
+                    .zip(&buffer.shape)
+                    .filter(|(at, _)| at.is_none())
+                    .map(|(_, size)| size)
+                    .product(),
                 is_write: access.load.is_none(),
                 in_term,
                 packed: pack::is_packable(kernel, access.buffer),
@@ -148,10 +185,14 @@ impl<'k> Space<'k> {
         }
     }
 
-    fn form_axes(&mut self, shared: &[Axis]) {
+    fn form_axes(&mut self, shared: &[Axis], ragged: Option<&Ragged>) {
         let nest = self.nest;
+        let is_ragged = |iterator: usize| ragged.is_some_and(|ragged| ragged.iterator == iterator);
+        let stays_apart =
+            |iterator| is_ragged(iterator) || ragged.is_some_and(|ragged| ragged.rows.contains(&iterator));
         let is_free = |&iterator: &usize| {
-            nest.extents[iterator] != 1 && !shared.iter().any(|axis| axis.contains(&iterator))
+            (nest.extents[iterator] != 1 || is_ragged(iterator))
+                && !shared.iter().any(|axis| axis.contains(&iterator))
         };
         let mut iterators: Vec<usize> = (0..nest.extents.len()).filter(is_free).collect();
         // Parallel iterators follow the result's memory, and reduced ones that of the first operand that cannot be packed.
@@ -162,9 +203,17 @@ impl<'k> Space<'k> {
         };
         iterators.sort_by_key(|&iterator| {
             let reduced = iterator >= nest.parallel;
-            (reduced, std::cmp::Reverse(leader(reduced).map_or(0, |stream| stream.steps[iterator])))
+            (
+                reduced,
+                !is_ragged(iterator),
+                std::cmp::Reverse(leader(reduced).map_or(0, |stream| stream.steps[iterator])),
+            )
         });
-        let fused = iterators.chunk_by(|&outer, &inner| self.can_fuse(outer, inner)).map(<[usize]>::to_vec);
+        let fused = iterators
+            .chunk_by(|&outer, &inner| {
+                !stays_apart(outer) && !stays_apart(inner) && self.can_fuse(outer, inner)
+            })
+            .map(<[usize]>::to_vec);
         let axis = |iterators: Axis| SpaceAxis {
             extent: iterators.iter().map(|&iterator| nest.extents[iterator]).product(),
             reduced: iterators[0] >= nest.parallel,
@@ -207,13 +256,23 @@ impl<'k> Space<'k> {
             .fold(0, |set, (position, _)| set | 1 << position)
     }
 
-    fn axes_of(&self, expr: &AffineExpr) -> AxisSet {
+    pub fn axes_of(&self, expr: &AffineExpr) -> AxisSet {
         self.set(|axis| axis.iterators.iter().any(|&iterator| expr.uses(iterator)))
     }
 
     /// The positions of the parallel axes, or of the reduced ones.
     pub fn positions(&self, reduced: bool) -> impl DoubleEndedIterator<Item = usize> {
         (0..self.axes.len()).filter(move |&axis| self.axes[axis].reduced == reduced)
+    }
+
+    /// Whether a tile may cover several positions along an axis.
+    pub fn can_tile(&self, axis: usize) -> bool {
+        self.ragged.is_none_or(|ragged| axis != ragged.axis && ragged.rows & 1 << axis == 0)
+    }
+
+    /// How many steps a loop over a whole axis takes on average, given these extents.
+    pub fn steps(&self, extents: &[usize], axis: usize) -> f64 {
+        self.ragged.filter(|ragged| ragged.axis == axis).map_or(extents[axis] as f64, |ragged| ragged.mean)
     }
 
     /// How far a stream's address moves with the first step along an axis.

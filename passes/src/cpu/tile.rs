@@ -10,11 +10,13 @@ const PORTS: f64 = 2.0;
 /// Instructions of all kinds that it starts in a cycle.
 const ISSUE_WIDTH: f64 = 4.0;
 /// The cycles before an accumulator can be added to again, with some slack for the loads that feed it.
-const LATENCY: f64 = 4.4;
+pub(super) const LATENCY: f64 = 4.4;
 /// The instructions that one iteration of a loop spends on counting.
 const LOOP_INSTRUCTIONS: f64 = 2.0;
 /// The cycles that entering and leaving a tile's reduction loops take.
 const TILE_CYCLES: f64 = 12.0;
+/// The cycles that are lost where a loop of unforeseeable length ends.
+const MISPREDICTION_CYCLES: f64 = 18.0;
 /// The cycles that combining the lanes of an accumulator takes.
 const ACROSS_LANES_CYCLES: f64 = 5.0;
 /// Addresses that differ by a multiple of this compete for the same few lines of the first-level cache.
@@ -51,7 +53,7 @@ impl CpuTarget {
 /// The tiles worth trying, with their issue time for these extents of the axes, fastest first.
 pub(super) fn ranked(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize]) -> Vec<(Tile, f64)> {
     let mut tiles = Vec::new();
-    for axis in (0..space.axes.len()).filter(|&axis| extents[axis] > 1) {
+    for axis in (0..space.axes.len()).filter(|&axis| extents[axis] > 1 && space.can_tile(axis)) {
         let lanes = (cpu.vector_bytes / space.element_bytes()).max(1);
         let model = Model::new(cpu, space, extents, axis, lanes);
         tiles.extend(
@@ -84,7 +86,7 @@ fn shapes(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize], axis: usize, la
     for vectors in 1..=widest {
         let most = cpu.accumulators(vectors) / vectors;
         // Of equal tiles the first wins, and that should have its rows nearest in memory.
-        for rows in space.positions(false).rev().filter(|&other| other != axis) {
+        for rows in space.positions(false).rev().filter(|&other| other != axis && space.can_tile(other)) {
             shapes.extend((2..=most.min(extents[rows])).map(|count| tile(vectors, Some((rows, count)))));
         }
     }
@@ -114,6 +116,19 @@ fn is_scattered(space: &Space<'_>, stream: &Stream<'_>, axis: usize, lanes: usiz
             .map_or_else(|| AffineExpr::dim(dim), |at| values[at].clone())
     };
     !matches!(stream.address.substitute(&value).simplify(&ranges).stride(lane), Some(0 | 1))
+}
+
+/// The axes along which the masks or the scattered addresses of a tile's lanes must be computed anew, if that
+/// takes divisions. It does where the lanes run through the rows of an image.
+pub(super) fn costly_axes(space: &Space<'_>, tile: Tile) -> AxisSet {
+    let divides =
+        |expr: &AffineExpr| space.axes[tile.axis].iterators.iter().any(|&at| expr.stride(at).is_none());
+    let gathers =
+        |stream: &Stream<'_>| divides(&stream.address) && is_scattered(space, stream, tile.axis, tile.lanes);
+    let masked = space.nest.guards().filter(|guard| divides(guard));
+    masked.fold(AxisSet::from(space.streams.iter().any(gathers)) << tile.axis, |set, guard| {
+        set | space.axes_of(guard)
+    })
 }
 
 pub(super) struct Model<'a> {
@@ -147,7 +162,7 @@ impl<'a> Model<'a> {
             self.space
                 .positions(reduced)
                 .filter(|&axis| !in_tile(axis))
-                .map(|axis| self.extents[axis] as f64)
+                .map(|axis| self.space.steps(self.extents, axis))
                 .product::<f64>()
         };
         let along_reduction = self.space.axes[tile.axis].reduced;
@@ -180,6 +195,7 @@ impl<'a> Model<'a> {
     fn finish(&self, tile: Tile, rows: usize, width: usize) -> f64 {
         self.issue(tile, rows, width, false)
             + if self.space.nest.reduction.is_some() { TILE_CYCLES } else { 0.0 }
+            + if self.space.ragged.is_some() { MISPREDICTION_CYCLES } else { 0.0 }
     }
 
     /// How many of a tile's scattered vectors are stored together, because their lanes are consecutive.

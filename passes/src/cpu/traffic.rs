@@ -4,8 +4,9 @@
 //! that it touches, once. Short runs of consecutive bytes cost extra, since prefetchers cannot follow them.
 
 use dnnc_ir::{AffineExpr, Atom};
+use smallvec::SmallVec;
 
-use super::space::{Space, Stream};
+use super::space::{RaggedAxes, Space, Stream};
 use super::{CpuTarget, LINE_BYTES};
 use crate::stage::{Buffer, BufferKind};
 
@@ -82,6 +83,8 @@ struct Footprint {
     bytes: f64,
     /// The length of its runs of consecutive bytes.
     run: f64,
+    /// How often each byte is visited, where computed subscripts come back to it at random.
+    visits: f64,
 }
 
 /// About how many values an index takes beyond its first, when each iterator takes `pieces` consecutive ones.
@@ -107,11 +110,13 @@ fn footprint(stream: &Stream<'_>, pieces: &[f64], iterators: &[f64]) -> Footprin
         let spread = (stream.spread[axis].high - stream.spread[axis].low) as f64;
         (1.0 + spread + travel(&stream.index[axis], iterators)).min(buffer.shape[axis] as f64)
     };
-    let boxed = (0..buffer.shape.len()).map(span).product::<f64>() * points(stream.indirect);
+    let boxed = (0..buffer.shape.len()).map(span).product::<f64>()
+        * points(stream.indirect).min(stream.choices as f64);
+    let visits = (points(stream.indirect) / stream.choices as f64).max(1.0);
     // What a stride skips is not free: the hardware prefetches it, and it leaves sets of the cache unused.
     let bytes = element * boxed.min(2.0 * points(stream.axes) * stream.count as f64);
     if stream.packed {
-        return Footprint { bytes, run: f64::INFINITY };
+        return Footprint { bytes, run: f64::INFINITY, visits };
     }
     let layout = &buffer.layout;
     let blocks = layout.blocks.iter().rev().map(|block| (span(block.axis), block.size as f64));
@@ -126,7 +131,11 @@ fn footprint(stream: &Stream<'_>, pieces: &[f64], iterators: &[f64]) -> Footprin
             break;
         }
     }
-    Footprint { bytes: bytes * (LINE_BYTES as f64 / run.max(1.0)).max(1.0), run: run.max(LINE_BYTES as f64) }
+    Footprint {
+        bytes: bytes * (LINE_BYTES as f64 / run.max(1.0)).max(1.0),
+        run: run.max(LINE_BYTES as f64),
+        visits,
+    }
 }
 
 /// One thread's cache misses in `loops`, each an axis and a step, over `extents`.
@@ -139,14 +148,21 @@ pub(super) fn misses(
 ) -> Traffic {
     let mut pieces = extents.to_vec();
     let mut iterators = vec![1.0; space.nest.extents.len()];
+    space.ragged.iter().for_each(|ragged| pieces[ragged.axis] = ragged.mean);
     let mut measure = |pieces: &[f64]| -> Vec<Footprint> {
-        for (axis, &piece) in space.axes.iter().zip(pieces) {
+        // Each row of a ragged reduction has steps of its own.
+        let mut pieces = SmallVec::<[f64; 8]>::from(pieces);
+        if let Some(RaggedAxes { axis, rows, .. }) = space.ragged {
+            pieces[axis] *=
+                (0..pieces.len()).filter(|row| rows & 1 << row != 0).map(|row| pieces[row]).product::<f64>();
+        }
+        for (axis, &piece) in space.axes.iter().zip(&pieces) {
             axis.iterators.iter().rev().fold(piece, |left, &iterator| {
                 iterators[iterator] = left.min(space.nest.extents[iterator] as f64).max(1.0);
                 left / iterators[iterator]
             });
         }
-        space.streams.iter().map(|stream| footprint(stream, pieces, &iterators)).collect()
+        space.streams.iter().map(|stream| footprint(stream, &pieces, &iterators)).collect()
     };
     let total = |footprints: &[Footprint]| footprints.iter().map(|footprint| footprint.bytes).sum::<f64>();
 
@@ -172,8 +188,10 @@ pub(super) fn misses(
             let home = residence(stream.buffer);
             if level < home as usize || (overflowing.is_some() && home != Residence::L2) {
                 let written_back = if stream.is_write { 1.5 } else { 1.0 };
+                let reloads = (touched.visits - 1.0) * (1.0 - cache.capacity / touched.bytes).max(0.0);
                 let cycles =
-                    runs * touched.bytes * written_back * (1.0 + cache.startup / asked.run) / cache.bandwidth;
+                    runs * touched.bytes * (written_back + reloads) * (1.0 + cache.startup / asked.run)
+                        / cache.bandwidth;
                 *(if stream.packed && level > 0 { &mut traffic.weights } else { &mut traffic.rest }) +=
                     cycles;
             }

@@ -171,6 +171,11 @@ impl<'m> Code<'m> {
         self.op(loops::Affine { map: AffineMap::new(operands.len(), [renumbered]) }, &operands)
     }
 
+    /// An `i64` as an `index`.
+    pub fn as_index(&mut self, integer: Value) -> Value {
+        self.op(loops::Affine { map: AffineMap::identity(1) }, &[integer])
+    }
+
     /// The value of an expression, as an `i64`.
     pub fn integer(&mut self, expr: &AffineExpr) -> Value {
         let index = self.index(expr);

@@ -11,6 +11,7 @@ use dnnc_ir::{AffineExpr, Interval, Value, Verdict};
 use super::code::Code;
 use super::partition::Segment;
 use super::prefetch::Progress;
+use super::ragged::Limits;
 use super::storage::{Storage, Window};
 use crate::stage::{Buffer, BufferId, Nest};
 
@@ -31,6 +32,8 @@ pub(super) struct Place<'a> {
     pub origins: Vec<AffineExpr>,
     /// Inside a loop that prefetches, how far its iteration has come.
     pub progress: Option<Progress>,
+    /// In a task whose piece of an axis is found at run time, that piece.
+    pub limits: Option<Limits>,
 }
 
 impl Place<'_> {
@@ -166,12 +169,16 @@ impl<'k> NestEmitter<'k> {
             pieces: (0..self.axes.len()).map(whole).collect(),
             origins: Vec::new(),
             progress: None,
+            limits: None,
         };
         self.outer_loops(code, 0, &place, task);
     }
 
     fn outer_loops(&self, code: &mut Code<'_>, depth: usize, place: &Place<'_>, task: &[AffineExpr]) {
         if let Some(iteration) = task.get(depth) {
+            if let Some(place) = self.balanced(code, depth, place, iteration) {
+                return self.outer_loops(code, depth + 1, &place, task);
+            }
             let segments = self.segments(code, depth, place);
             self.select(code, &segments, iteration, &|code, iteration, len| {
                 self.outer_loops(code, depth + 1, &place.within(&self.levels[depth], iteration, len), task);
@@ -215,10 +222,10 @@ impl<'k> NestEmitter<'k> {
         mut carried: Vec<Value>,
         body: &impl Fn(&mut Code<'_>, &Place<'_>, Vec<Value>) -> Vec<Value>,
     ) -> Vec<Value> {
-        let level = &self.levels[depth];
+        let (level, limits) = (&self.levels[depth], self.limits(code, depth, place));
         for segment in self.segments(code, depth, place) {
             let Interval { low, high } = segment.range();
-            if level.kind == LoopKind::Unroll || low == high {
+            if limits.is_none() && (level.kind == LoopKind::Unroll || low == high) {
                 for iteration in low..=high {
                     carried = body(code, &place.within(level, iteration.into(), segment.len), carried);
                 }
@@ -228,6 +235,12 @@ impl<'k> NestEmitter<'k> {
             let inner = place.within(level, AffineExpr::dim(counter), segment.len);
             let clips = if depth >= self.run { self.clips(code, &inner, counter) } else { Vec::new() };
             let mut bounds = [low, high + 1].map(|bound| code.index(&bound.into()));
+            if let Some([start, end]) = limits {
+                bounds = [
+                    code.apply(Function::Max, &[bounds[0], start]),
+                    code.apply(Function::Min, &[bounds[1], end]),
+                ];
+            }
             for clip in &clips {
                 let (side, tighter) = if clip.is_lower { (0, Function::Max) } else { (1, Function::Min) };
                 let bound = code.index(&clip.bound);

@@ -4,6 +4,7 @@ use dnnc_dialects::loops;
 use dnnc_ir::{AffineExpr, BufferType, Value};
 
 use super::code::Code;
+use crate::cpu::LINE_BYTES;
 use crate::stage::Buffer;
 
 /// A buffer, or a task's own piece of one, in memory.
@@ -68,7 +69,11 @@ fn piece_shape(buffer: &Buffer, windows: &[Window]) -> Vec<usize> {
     let mut shape = buffer.shape.clone();
     for Window { axes, len } in windows {
         axes.iter().for_each(|&axis| shape[axis] = 1);
-        shape[axes[axes.len() - 1]] = *len;
+        let axis = axes[axes.len() - 1];
+        // Rows that are longer than a cache line each start one, so that no vector straddles two.
+        let (is_innermost, line) =
+            (buffer.layout.order.last() == Some(&axis), LINE_BYTES / buffer.dtype.size());
+        shape[axis] = if is_innermost && *len > line { len.next_multiple_of(line) } else { *len };
     }
     shape
 }

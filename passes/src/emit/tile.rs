@@ -111,7 +111,12 @@ impl NestEmitter<'_> {
     }
 
     /// The point at the start of a place, with a lane for each position that is left of the axis of `vector`.
-    fn point<'a>(&'a self, code: &mut Code<'_>, place: &'a Place<'a>, vector: Option<&Level>) -> Point<'a> {
+    pub(super) fn point<'a>(
+        &'a self,
+        code: &mut Code<'_>,
+        place: &'a Place<'a>,
+        vector: Option<&Level>,
+    ) -> Point<'a> {
         let mut positions: Vec<AffineExpr> = place.pieces.iter().map(|piece| piece.origin.clone()).collect();
         let lanes = vector.filter(|level| place.pieces[level.axis].len > 1).map(|level| {
             let count = place.pieces[level.axis].len;

@@ -5,10 +5,11 @@
 //! products; it may round otherwise and move the NaNs that the sum makes, and `--strict-math` leaves it out.
 //! Rules are directed, and there is no blanket associativity or commutativity.
 
-use dnnc_ir::{Operator, Verdict};
+use dnnc_ir::{Operator, Scalar, Verdict};
 
 use super::{Graph, Id, Site};
-use crate::RuleOptions;
+use crate::lower::SPARSE;
+use crate::{RuleOptions, Sparse};
 
 /// An expression over classes of the e-graph.
 #[derive(Clone)]
@@ -81,8 +82,19 @@ impl<C> Rule<C> {
 }
 
 impl RuleOptions {
-    /// Refuses to turn off a rule that does not exist.
+    /// Refuses to turn off a rule that does not exist, and options that contradict one another.
     pub(crate) fn checked(self) -> Verdict<Self> {
+        if let Some(share) =
+            self.sparsity_threshold.map(Scalar::to_f64).filter(|share| !(0.0..=1.0).contains(share))
+        {
+            return Err(format!("the sparsity threshold must be a share from 0 to 1, but is {share}"));
+        }
+        if let Sparse::Forced(block) = self.sparse
+            && (self.strict_math || self.disable_rule.iter().any(|name| name == SPARSE))
+        {
+            let cause = if self.strict_math { "strict math" } else { "turning off the rule 'sparse'" };
+            return Err(format!("{block} blocks skip weights that are zero, which {cause} forbids"));
+        }
         let names: Vec<&str> = crate::rules().filter(|rule| rule.optional).map(|rule| rule.name).collect();
         match self.disable_rule.iter().find(|name| !names.contains(&name.as_str())) {
             Some(unknown) => Err(format!("unknown rule '{unknown}'; expected one of: {}", names.join(", "))),

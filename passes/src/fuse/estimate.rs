@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use dnnc_dialects::tensor::{Join, KernelInfo, Pack, View};
-use dnnc_ir::{Builder, Module, Operator, TensorType, Type};
+use dnnc_dialects::tensor::{Bsr, Join, KernelInfo, Pack, View};
+use dnnc_ir::{AttributeValue, Builder, Module, Operator, TensorType, Type};
 
 use super::candidate::{Candidate, inputs};
 use super::copy_kernel;
@@ -47,7 +47,7 @@ impl<'g, 'm> Estimator<'g, 'm> {
             inputs: site
                 .children
                 .iter()
-                .map(|&child| (graph.ty(child).clone(), graph.is_constant(child)))
+                .map(|&child| (rounded(graph.ty(child)), graph.is_constant(child)))
                 .collect(),
             result: graph.ty(site.class).clone(),
         };
@@ -93,20 +93,36 @@ fn plan(
     target.plan(&stages).map(|plan| plan.cycles)
 }
 
-/// Why a candidate was chosen: its estimate, beside the best for the same ops by each other algorithm.
-pub(super) fn reason(chosen: &Chosen<'_>) -> String {
-    let own = chosen.site.operator.get::<Candidate>();
-    let mut estimates: Vec<(&str, f64)> = Vec::new();
+/// The format of a node's sparse operand, if it has one.
+pub(super) fn sparse_operand(graph: &Graph<'_>, site: Site<'_>) -> Option<Bsr> {
+    site.children.iter().find_map(|&child| Bsr::of(graph.ty(child)))
+}
+
+/// A type, with a sparse tensor's count of blocks rounded, so that layers that were pruned alike are priced once.
+fn rounded(ty: &TensorType) -> TensorType {
+    let Some(format) = Bsr::of(ty) else { return ty.clone() };
+    let dropped = format.stored.checked_ilog2().unwrap_or(0).saturating_sub(4);
+    ty.with_encoding(Some(Bsr { stored: format.stored >> dropped << dropped, ..format }.to_attribute()))
+}
+
+/// Why a candidate was chosen: its estimate, and those for the same ops by each other algorithm and format.
+pub(super) fn reasons(graph: &Graph<'_>, chosen: &Chosen<'_>) -> Vec<String> {
+    let members =
+        |site: Site<'_>| site.operator.get::<Candidate>().map(|candidate| candidate.members.clone());
+    let computed =
+        |site: Site<'_>| site.children.iter().copied().filter(|&x| !graph.is_constant(x)).collect::<Vec<_>>();
+    let mut reasons = Vec::new();
     for &(rival, cycles) in chosen.rivals {
-        let rival = rival.operator.get::<Candidate>().filter(|_| rival.children == chosen.site.children);
-        if let Some((rival, own)) = rival.zip(own).filter(|(rival, own)| rival.members == own.members) {
-            let position = if rival == own { 0 } else { estimates.len() };
-            estimates.insert(position, (&rival.algorithm, cycles));
+        let alike = members(rival) == members(chosen.site) && computed(rival) == computed(chosen.site);
+        let Some(candidate) = rival.operator.get::<Candidate>().filter(|_| alike) else { continue };
+        let kilocycles = (cycles / 1e3).ceil();
+        if (rival.operator, rival.children) == (chosen.site.operator, chosen.site.children) {
+            reasons.insert(0, format!("estimated {kilocycles:.0} kilocycles"));
+        } else {
+            let way = sparse_operand(graph, rival)
+                .map_or_else(|| candidate.algorithm.clone(), |bsr| bsr.to_string());
+            reasons.push(format!("{way} would take {kilocycles:.0}"));
         }
     }
-    let describe = |(position, (algorithm, cycles)): (usize, (&str, f64))| match position {
-        0 => format!("estimated {:.0} kilocycles", (cycles / 1e3).ceil()),
-        _ => format!("{algorithm} would take {:.0}", (cycles / 1e3).ceil()),
-    };
-    estimates.into_iter().enumerate().map(describe).collect::<Vec<_>>().join("; ")
+    reasons
 }

@@ -12,7 +12,7 @@ use dnnc_ir::{Op, TensorType};
 use super::Fuser;
 use super::candidate::{Candidate, lowering};
 use crate::eqsat::{Equality, Graph, Id, Site, Term};
-use crate::lower::Lower;
+use crate::lower::{Lower, SPARSE};
 
 /// Whether a layout that suits a tensor puts every element where row-major order does.
 fn changes_nothing(layout: &Layout, ty: &TensorType) -> bool {
@@ -57,16 +57,21 @@ fn wanted<'g, T: Op>(graph: &'g Graph<'_>, site: Site<'g>) -> impl Iterator<Item
 
 /// The candidate that a node is, if it takes and gives row-major tensors.
 fn row_major_candidate<'g>(graph: &Graph<'_>, site: Site<'g>) -> Option<&'g Candidate> {
-    let row_major =
-        site.children.iter().chain([&site.class]).all(|&class| graph.ty(class).encoding().is_none());
+    let row_major = site
+        .children
+        .iter()
+        .chain([&site.class])
+        .all(|&class| graph.ty(class).encoding().is_none() || graph.is_constant(class));
     site.operator.get().filter(|_| row_major)
 }
 
-/// The type of the input of a candidate's anchor, and its axis of channels, if it has one.
-fn channels<'m>(graph: &Graph<'m>, candidate: &Candidate) -> Option<(&'m TensorType, usize)> {
+/// The type of the input of a candidate's anchor, and the axis that vectors should run along, if it has one: its
+/// channels, or the points of a sparse product.
+fn channels<'m>(fuser: &Fuser, graph: &Graph<'m>, candidate: &Candidate) -> Option<(&'m TensorType, usize)> {
     let anchor = candidate.anchor(graph)?;
     let input = graph.source.tensor_type(anchor.operands()[0]);
-    Some((input, lowering(graph, anchor)?.channel_axis(input)?))
+    let points = || fuser.weights.of(candidate).filter(|_| candidate.algorithm == SPARSE)?.1.point_axis;
+    Some((input, lowering(graph, anchor)?.channel_axis(input).or_else(points)?))
 }
 
 /// The ways in which a row-major candidate can give its result in `layout`.
@@ -80,7 +85,7 @@ fn variants(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>, layout: &Layout) -
         };
         Term::new(laid_out.clone(), site.children.iter().enumerate().map(operand))
     };
-    let Some((input, axis)) = channels(graph, candidate) else {
+    let Some((input, axis)) = channels(fuser, graph, candidate) else {
         return vec![variant(&|_, _| layout.clone())];
     };
     // The anchor's input has a layout of its own. The epilogue's operands follow the result.
@@ -108,7 +113,8 @@ pub(super) fn choose_layouts(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -
         equalities.push(Equality(class.into(), to_row_major(layout.order.len(), site.class.into())));
         return equalities;
     }
-    let Some((_, axis)) = row_major_candidate(graph, site).and_then(|candidate| channels(graph, candidate))
+    let Some((_, axis)) =
+        row_major_candidate(graph, site).and_then(|candidate| channels(fuser, graph, candidate))
     else {
         return Vec::new();
     };

@@ -3,12 +3,12 @@
 use dnnc_dialects::graph::{Conv, ConvTranspose, MatMul, WindowAxis};
 use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_dialects::tensor::Generic;
-use dnnc_ir::{AffineExpr, AffineMap, Builder, Result, Scalar, TensorType, Value};
+use dnnc_ir::{AffineExpr, AffineMap, Builder, Op, Result, Results, Scalar, TensorType, Type, Value};
 
 use super::body::{Structured, broadcast_index, dims};
 use super::gemm::Gemm;
 use super::winograd::Winograd;
-use super::{Algorithm, Lower, Role};
+use super::{Algorithm, Lower, MatrixProduct, Role};
 
 /// Emits the sum of the products of two operands, in the type in which sums are kept.
 pub(super) fn contract(b: &mut Builder<'_>, op: Generic, operands: &[Value], result: &TensorType) -> Value {
@@ -39,6 +39,38 @@ impl Lower for MatMul {
         let reads = vec![read(&left, [m, k.clone()]), read(&right, [k, n])];
         let op = Generic::reduce(Combiner::Add, result.shape(), &left.shape()[left.rank() - 1..], reads);
         Ok(contract(b, op, operands, result))
+    }
+
+    /// On the right, the weight multiplies the rows of the other operand; on the left, its columns.
+    fn as_product(&self, operands: &[&TensorType], weight: usize) -> Option<MatrixProduct> {
+        let (matrix, input) = (operands[weight], operands[1 - weight].shape());
+        if matrix.shape()[..matrix.rank() - 2].iter().any(|&size| size != 1) {
+            return None;
+        }
+        let (rank, outer) = (input.len().max(matrix.rank()), &input[..input.len() - 2]);
+        let [batch, point, across] = [0, 1, 2].map(AffineExpr::dim);
+        let (batches, points, depth, index) = if weight == 1 {
+            let rows = &input[..input.len() - 1];
+            (
+                1,
+                rows.iter().product(),
+                input[input.len() - 1],
+                [point.delinearize(rows), vec![across]].concat(),
+            )
+        } else {
+            let index = [batch.delinearize(outer), vec![across, point]].concat();
+            (outer.iter().product(), input[input.len() - 1], input[input.len() - 2], index)
+        };
+        let added = std::iter::repeat_n(AffineExpr::default(), rank - input.len());
+        Some(MatrixProduct {
+            row_axis: matrix.rank() - 2 + weight,
+            batches,
+            points,
+            columns: vec![depth],
+            write: AffineMap::new(3, added.chain(index.clone())),
+            read: AffineMap::new(3, index),
+            point_axis: (weight == 1 && rank == input.len()).then_some(rank - 2),
+        })
     }
 }
 
@@ -86,6 +118,27 @@ impl Lower for Conv {
     fn algorithms(&self, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
         let winograd = Winograd::variants(self, operands).into_iter().map(|variant| Box::new(variant) as _);
         winograd.chain(Gemm::new(self, operands).map(|gemm| Box::new(gemm) as _)).collect()
+    }
+
+    fn as_product(&self, operands: &[&TensorType], weight: usize) -> Option<MatrixProduct> {
+        let (input, filters) = (operands[0].shape(), operands[1].shape());
+        let window = self.window(filters).ok().filter(|_| weight == 1 && self.groups == 1)?;
+        let types: Vec<Type> = operands.iter().map(|&operand| operand.clone().into()).collect();
+        let Ok(Results::Inferred(results)) = self.infer(&types) else { return None };
+        let image = &results[0].tensor().ok()?.shape()[2..];
+        let (pixel, iterators) = (AffineExpr::dim(1).delinearize(image), filters.len() + 1);
+        let taps = window.iter().zip(&pixel).zip(dims(3..iterators));
+        let space = taps.map(|((axis, at), tap)| axis.position(at.clone(), tap));
+        let channel = [0, 2].map(AffineExpr::dim);
+        Some(MatrixProduct {
+            row_axis: 0,
+            batches: input[0],
+            points: image.iter().product(),
+            columns: filters[1..].to_vec(),
+            read: AffineMap::new(iterators, channel.clone().into_iter().chain(space)),
+            write: AffineMap::new(3, channel.into_iter().chain(pixel.clone())),
+            point_axis: None,
+        })
     }
 }
 

@@ -87,7 +87,8 @@ impl Flattener<'_> {
         *self.stored_in.entry(value).or_insert_with(|| {
             let mut buffer = Buffer::new(BufferKind::Temporary, self.module.tensor_type(value));
             // A temporary is laid out as the operand or the result that is most like it, which keeps the
-            // stages around it contiguous on both sides.
+            // stages around it contiguous on both sides. One that is read at computed indices stays as it is written.
+            let is_table = self.module.users(value).any(OpRef::is::<tensor::Extract>);
             let alike = self.buffers.iter().filter(|other| {
                 let blocks_divide = || {
                     other
@@ -99,6 +100,7 @@ impl Flattener<'_> {
                 matches!(other.kind, BufferKind::Operand | BufferKind::Result)
                     && (other.shape.len(), other.shape.first()) == (buffer.shape.len(), buffer.shape.first())
                     && blocks_divide()
+                    && !is_table
             });
             let twin = alike.min_by_key(|other| {
                 (other.shape != buffer.shape, other.layout.is_row_major(), other.layout.blocks.is_empty())
@@ -153,7 +155,15 @@ impl Flattener<'_> {
                     .flat_map(|(map, shape)| inliner.bounds(&inliner.simplify(map.apply(&point)), shape))
                     .collect();
                 let term = inliner.body(anchor, &point)?[0];
-                reduction = Some(Reduction { combiner, dtype: result.dtype(), term, guards });
+                let mut bound = |at: usize| {
+                    let index = inliner.simplify(op.reads[at].apply(&point));
+                    inliner.element(anchor.operands()[at], index, None)
+                };
+                let bounds = match op.bounds[..] {
+                    [start, end] => Some([bound(start)?, bound(end)?]),
+                    _ => None,
+                };
+                reduction = Some(Reduction { combiner, dtype: result.dtype(), term, guards, bounds });
                 vec![inliner.add(Expr::Reduced)]
             }
         };

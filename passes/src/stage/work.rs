@@ -12,7 +12,7 @@ const MAX_ENUMERATED: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
     /// Its arithmetic: one for each function of elements and each term of a reduction, so two for a
-    /// multiply-add. Terms that padding leaves out do not count.
+    /// multiply-add. Terms that padding or sparsity leaves out do not count, nor does finding an index.
     pub flops: u64,
     /// The least traffic that it causes: what it reads of each operand, once, and its result.
     pub bytes: u64,
@@ -29,11 +29,15 @@ impl Work {
         for stage in stages {
             match stage {
                 Stage::Nest(nest) => {
+                    let loads = nest.exprs.iter().filter(|expr| matches!(expr, Expr::Load(_)));
+                    let addressing = nest.needed_for(loads.flat_map(Expr::operands));
                     let mut count = |roots: Vec<ExprId>, points: f64| {
                         let needed = nest.exprs.iter().zip(nest.needed_for(roots));
-                        for (expr, _) in needed.filter(|(_, is_needed)| *is_needed) {
+                        for (id, (expr, _)) in needed.enumerate().filter(|(_, (_, is_needed))| *is_needed) {
                             match expr {
-                                Expr::Apply(function, _) => flops += points * operations(*function),
+                                Expr::Apply(function, _) if !addressing[id] => {
+                                    flops += points * operations(*function)
+                                }
                                 Expr::Load(load) => reads[load.buffer] += points,
                                 _ => {}
                             }
@@ -42,8 +46,7 @@ impl Work {
                     let parallel = nest.extents[..nest.parallel].iter().product::<usize>();
                     count(nest.writes.iter().map(|write| write.value).collect(), parallel as f64);
                     if let Some(reduction) = &nest.reduction {
-                        let points = nest.extents.iter().product::<usize>();
-                        let terms = points as f64 * share_passing(nest, &reduction.guards);
+                        let terms = nest.points() * share_passing(nest, &reduction.guards);
                         count(vec![reduction.term], terms);
                         flops += terms;
                     }

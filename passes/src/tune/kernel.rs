@@ -105,7 +105,7 @@ pub(super) fn scheduled(kernel: &Stages, schedules: &[Schedule]) -> Option<Stage
     for stage in &mut kernel.stages {
         if let Stage::Nest(nest) = stage {
             let schedule = schedules.next()?;
-            schedule.check(nest.parallel, &nest.extents).ok()?;
+            nest.check(schedule).ok()?;
             nest.schedule = Some(schedule.clone());
         }
     }

@@ -214,8 +214,7 @@ impl Search {
                     (0..loops.len()).filter(copied).map(|at| trips(nest, loops, at)).product::<usize>()
                         * nest.exprs.len()
                 };
-                schedule.check(nest.parallel, &nest.extents).is_ok()
-                    && code(schedule) <= code(default).max(MAX_CODE)
+                nest.check(schedule).is_ok() && code(schedule) <= code(default).max(MAX_CODE)
             })
         };
         let mut mutator = Mutator { kernel: stages, parallel, random: &mut self.random };

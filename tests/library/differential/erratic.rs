@@ -38,7 +38,7 @@ impl Target for Erratic {
         let schedule = |nest: &Nest| {
             let shared = if rng.u8(..8) == 0 { &[] } else { &shared[..] };
             let mut schedules = std::iter::repeat_with(|| schedule(rng, kernel, nest, shared));
-            schedules.find(|schedule| schedule.check(nest.parallel, &nest.extents).is_ok()).unwrap()
+            schedules.find(|schedule| nest.check(schedule).is_ok()).unwrap()
         };
         let schedules = kernel.nests().map(schedule).collect();
         let constants =

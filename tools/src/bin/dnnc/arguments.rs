@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use dnnc::{Cache, Options, Simulator};
+use dnnc::{Cache, Options, Simulator, Sparse};
 
 /// Compiles neural networks and runs them.
 #[derive(Parser)]
@@ -116,6 +116,12 @@ pub struct Common {
     /// An accelerator's functional simulator, or the one that counts cycles [default: s0].
     #[arg(long, value_parser = simulator())]
     sim: Option<Simulator>,
+    /// Stores weights as block sparse rows: where that is faster, never, or with a block such as 4x4.
+    #[arg(long, value_name = "auto|off|RxC", default_value = "auto")]
+    sparse: Sparse,
+    /// The share of zeros below which a weight stays dense [default: 0.5 with a block, 0 with auto].
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    sparsity_threshold: Option<f64>,
     /// -O0 leaves out the optional rewrites.
     #[arg(short = 'O', value_name = "LEVEL", default_value = "1", value_parser = ["0", "1"])]
     level: String,
@@ -137,6 +143,10 @@ impl Common {
     pub fn options(&self) -> Options {
         let options = self.target.iter().fold(Options::default(), Options::target);
         let options = options.optimize(self.level != "0").strict_math(self.strict_math);
+        let options = self
+            .sparsity_threshold
+            .into_iter()
+            .fold(options.sparse(self.sparse), Options::sparsity_threshold);
         let options = self.threads.into_iter().fold(options, Options::threads);
         let options = self.cpu.iter().fold(options, Options::cpu);
         let options = self.device.iter().fold(options, Options::device);
@@ -158,6 +168,13 @@ fn simulator() -> impl TypedValueParser<Value = Simulator> {
 fn dim(text: &str) -> Result<(String, usize), &'static str> {
     let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name.into(), size.parse().ok()?)));
     parsed.ok_or("expected a name and a size, such as batch=8")
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("expected a share from 0 to 1, such as 0.8")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
