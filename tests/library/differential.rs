@@ -11,9 +11,10 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use dnnc_dialects::interp;
+use dnnc_dialects::tensor::BlockShape;
 use dnnc_ir::{Module, PassCall, Tensor, Verdict};
 use dnnc_passes::cpu::CpuTarget;
-use dnnc_passes::{PipelineOptions, RuleOptions};
+use dnnc_passes::{PipelineOptions, RuleOptions, Sparse};
 use fastrand::Rng;
 
 use self::erratic::Erratic;
@@ -118,7 +119,14 @@ impl Trial {
         }
         let optional = dnnc_passes::rules().filter(|rule| rule.optional);
         let disable_rule = optional.filter(|_| rng.u8(..25) == 0).map(|rule| rule.name.to_string()).collect();
-        let rules = RuleOptions { optimize: rng.u8(..6) > 0, strict_math, disable_rule };
+        let mut rules =
+            RuleOptions { optimize: rng.u8(..6) > 0, strict_math, disable_rule, ..Default::default() };
+        if program.is_pruned && !strict_math && rng.u8(..4) > 0 {
+            let [rows, columns] = [0, 1].map(|_| rng.choice([1, 1, 2, 3, 4, 5, 8, 16]).unwrap());
+            (rules.sparse, rules.sparsity_threshold) =
+                (Sparse::Forced(BlockShape { rows, columns }), Some(0.0.into()));
+            rules.disable_rule.retain(|name| name != "sparse");
+        }
         let options = PipelineOptions { rules, ..Default::default() };
         let threads = rng.usize(1..=3);
         Self { rng, program, expected, options, threads, notes: String::new(), kernels: Module::default() }

@@ -252,6 +252,30 @@ func.func @gemm(%x: tensor<6x64x4x4xf32>) -> tensor<6x128x2x2xf32> {
 
 // -----
 
+func.func @sparse(%x: tensor<32x64xf32>) -> tensor<32x50xf32> {
+  %noise = graph.seeded {seed = 0, of = tensor<50x64xf32>}
+  %cut = graph.constant {value = dense<0.9> : tensor<f32>}
+  %shifted = graph.sub %noise, %cut
+  %pruned = graph.relu %shifted
+  %w = graph.transpose %pruned {order = [1, 0]}
+  %y = graph.matmul %x, %w
+  func.return %y
+}
+
+// -----
+
+func.func @force_sparse(%x: tensor<32x64xf32>) -> tensor<32x50xf32> {
+  %noise = graph.seeded {seed = 0, of = tensor<50x64xf32>}
+  %cut = graph.constant {value = dense<0.9> : tensor<f32>}
+  %shifted = graph.sub %noise, %cut
+  %pruned = graph.relu %shifted
+  %w = graph.transpose %pruned {order = [1, 0]}
+  %y = graph.matmul %x, %w
+  func.return %y
+}
+
+// -----
+
 // The scores are far larger than the cache.
 func.func @fuse_chain(%q: tensor<4x384x4xf32>, %k: tensor<4x4x384xf32>) -> tensor<4x384x384xf32> {
   %scores = graph.matmul %q, %k

@@ -39,7 +39,9 @@ fn check(rule: RuleInfo, source: &Module) {
         [Level::Graph, Level::Tensor].map(|until| compile(until, options).to_string())
     };
     // A rule that does not round must apply under strict math, and gets its tighter bounds.
-    let options = RuleOptions { strict_math: !rule.rounds, optimize: rule.optional, ..Default::default() };
+    let sparse = if name == "force-sparse" { "3x2" } else { "auto" }.parse().unwrap();
+    let options =
+        RuleOptions { strict_math: !rule.rounds, optimize: rule.optional, sparse, ..Default::default() };
     let module = compile(Level::LAST, &options);
     let disabled = RuleOptions { disable_rule: vec![name.into()], ..options.clone() };
     if rule.optional {
@@ -47,7 +49,7 @@ fn check(rule: RuleInfo, source: &Module) {
     } else {
         assert!(attempt(Level::LAST, &disabled).is_err(), "{name} can be turned off");
     }
-    if rule.rounds {
+    if rule.rounds && rule.optional {
         let strict = RuleOptions { strict_math: true, ..options.clone() };
         assert!(outcome(&strict) != outcome(&options), "strict math leaves {name} on");
     }

@@ -152,6 +152,7 @@ pub(super) const BY_REQUEST: Rule<Fuser> = Rule::new(
         offer(&fuser.weights, graph, site).filter(|_| fuser.weights.forced).unwrap_or_default()
     },
 )
+.rounding()
 .required();
 
 fn offer(weights: &Weights, graph: &Graph<'_>, site: Site<'_>) -> Option<Vec<Equality>> {

@@ -7,7 +7,7 @@ use dnnc_ir::func::{self, Func};
 use dnnc_ir::{Builder, DType, Module, Operator, RegionId, Scalar, Tensor, TensorType, Value};
 use fastrand::Rng;
 
-use super::steps::STEPS;
+use super::steps::{STEPS, conv, matmul};
 
 /// The most elements in a tensor, so that the interpreter can run the loops.
 const MAX_LEN: usize = 6000;
@@ -15,15 +15,21 @@ const MAX_LEN: usize = 6000;
 pub struct Program {
     pub module: Module,
     pub inputs: Vec<Tensor>,
+    /// Whether it favours products, and weights that are mostly zero.
+    pub is_pruned: bool,
 }
 
 impl Program {
     pub fn generate(seed: u64) -> Self {
         let (mut rng, mut module) = (Rng::with_seed(seed), Module::default());
         let (body, is_wild) = (module.new_region(&[]), rng.u8(..5) == 0);
-        let mut g = Generator { rng, module, body, is_wild, values: Vec::new(), inputs: Vec::new() };
+        let is_pruned = seed % 4 == 3;
+        let mut g =
+            Generator { rng, module, body, is_wild, is_pruned, values: Vec::new(), inputs: Vec::new() };
         let (mut last, mut steps) = (g.start(), g.rng.usize(1..=7));
-        let choices: Vec<_> = STEPS.iter().flat_map(|&(weight, step)| vec![step; weight]).collect();
+        let products = [conv, matmul].map(|step| (if is_pruned { 40 } else { 0 }, step as _));
+        let choices: Vec<_> =
+            STEPS.iter().chain(&products).flat_map(|&(weight, step)| vec![step; weight]).collect();
         while steps > 0 {
             let x = if g.chance(0.85) { last } else { g.earlier() };
             if let Some(result) = g.pick(&choices)(&mut g, x) {
@@ -40,6 +46,7 @@ pub struct Generator {
     body: RegionId,
     /// Whether the data has NaN, infinities and the extreme integers.
     is_wild: bool,
+    is_pruned: bool,
     values: Vec<Value>,
     inputs: Vec<Tensor>,
 }
@@ -136,7 +143,13 @@ impl Generator {
     pub fn data(&mut self, dtype: DType, shape: &[usize], scale: f64) -> Tensor {
         let len: usize = shape.iter().product();
         let extremes = if self.is_wild && self.chance(0.5) { (3.0 / len as f64).min(0.3) } else { 0.0 };
-        let element = |_| match self.chance(extremes) {
+        // Runs of zeros empty single elements, blocks, rows or everything.
+        let zeros =
+            if self.is_pruned && shape.len() > 1 { self.pick(&[0.0, 0.5, 0.8, 0.9, 0.97]) } else { 0.0 };
+        let run = if zeros > 0.0 { self.pick(&[1, 1, 4, shape[shape.len() - 1].max(1)]) } else { usize::MAX };
+        let zeroed: Vec<bool> = (0..len.div_ceil(run)).map(|_| zeros > 0.0 && self.chance(zeros)).collect();
+        let element = |position: usize| match self.chance(extremes) {
+            false if zeroed[position / run] => Scalar::zero(dtype),
             true => {
                 self.pick(&[Scalar::lowest(dtype), Scalar::highest(dtype), Scalar::from_f64(dtype, f64::NAN)])
             }
@@ -257,11 +270,11 @@ impl Generator {
         if self.chance(0.02) {
             outputs.extend(self.fault(last));
         }
-        let Self { mut module, body, inputs, .. } = self;
+        let Self { mut module, body, inputs, is_pruned, .. } = self;
         Builder::at_end(&mut module, body).inferred(func::Return, &outputs).unwrap();
         let function = Func::new(func::MAIN, module.types(module.arguments(body)), module.types(&outputs));
         let top = module.body();
         Builder::at_end(&mut module, top).declared(function, &[], &[], &[body]);
-        Program { module, inputs }
+        Program { module, inputs, is_pruned }
     }
 }

@@ -128,7 +128,7 @@ fn weight(g: &mut Generator, x: Value, shape: &[usize], terms: usize, points: us
     (fits && dtype != DType::Bool).then(|| g.parameter(dtype, shape, scale))
 }
 
-fn conv(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn conv(g: &mut Generator, x: Value) -> Option<Value> {
     let (ty, (sizes, conv)) = (g.ty(x), window(g, x)?);
     let (groups, filters) = groups(g, ty.shape()[1]);
     let shape = [&[groups * filters, ty.shape()[1] / groups], &sizes[..]].concat();
@@ -149,7 +149,7 @@ fn conv_transpose(g: &mut Generator, x: Value) -> Option<Value> {
     g.op(ConvTranspose { sizes, offsets, strides, dilations, groups }, &[x, weight])
 }
 
-fn matmul(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn matmul(g: &mut Generator, x: Value) -> Option<Value> {
     let (ty, n) = (g.ty(x), g.size());
     let &[ref batch @ .., rows, columns] = ty.shape() else { return None };
     let batch = if g.chance(0.5) { Vec::new() } else { g.narrowed(batch) };
