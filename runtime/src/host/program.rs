@@ -6,7 +6,7 @@ use dnnc_tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 use super::LoadError;
-use crate::Signature;
+use crate::{Signature, TensorSpec};
 
 /// Everything needed to run a model on a CPU.
 #[derive(Clone, Debug, Default)]
@@ -119,25 +119,34 @@ impl Kernel {
     }
 }
 
+impl Argument {
+    /// Checks that it lies within its space, in a program with that signature, those constants and that arena.
+    pub fn check(
+        self,
+        signature: &Signature,
+        constants: &[Tensor],
+        arena_bytes: usize,
+    ) -> Result<(), KernelError> {
+        // A tensor that is too large to have a size holds no argument.
+        let bytes = |spec: &TensorSpec| spec.bytes().unwrap_or(0);
+        let size = match self.space {
+            Space::Input(index) => signature.inputs.get(index).map(bytes),
+            Space::Output(index) => signature.outputs.get(index).map(bytes),
+            Space::Constant(index) => constants.get(index).map(|constant| constant.bytes().len()),
+            Space::Arena => Some(arena_bytes),
+        };
+        let size = size.ok_or(KernelError::NoSuchSpace(self.space))?;
+        match self.offset.checked_add(self.bytes) {
+            Some(end) if end <= size => Ok(()),
+            _ => Err(KernelError::OutOfBounds { argument: self, size }),
+        }
+    }
+}
+
 impl Program {
     /// Checks that every argument lies within its space.
     pub(super) fn check_arguments(&self, kernel: &Kernel) -> Result<(), LoadError> {
-        for &argument in &kernel.arguments {
-            let size = match argument.space {
-                Space::Input(index) => {
-                    self.signature.inputs.get(index).map(|spec| spec.bytes()).transpose()?
-                }
-                Space::Output(index) => {
-                    self.signature.outputs.get(index).map(|spec| spec.bytes()).transpose()?
-                }
-                Space::Constant(index) => self.constants.get(index).map(|constant| constant.bytes().len()),
-                Space::Arena => Some(self.arena_bytes),
-            };
-            let size = size.ok_or_else(|| kernel.error(KernelError::NoSuchSpace(argument.space)))?;
-            if argument.offset.checked_add(argument.bytes).is_none_or(|end| end > size) {
-                return Err(kernel.error(KernelError::OutOfBounds { argument, size }));
-            }
-        }
-        Ok(())
+        let check = |argument: &Argument| argument.check(&self.signature, &self.constants, self.arena_bytes);
+        kernel.arguments.iter().try_for_each(check).map_err(|cause| kernel.error(cause))
     }
 }
