@@ -6,6 +6,7 @@
 
 mod buffer;
 mod control;
+mod group;
 mod memory;
 mod vector;
 
@@ -13,6 +14,7 @@ use dnnc_ir::Dialect;
 
 pub use self::buffer::{Alloc, Arena, Constant, ToBuffer, ToTensor, View};
 pub use self::control::{For, If, Launch, Parallel, Yield};
+pub use self::group::{Barrier, Item, Local};
 pub use self::memory::{Affine, Load, Prefetch, Store};
 pub use self::vector::{Lane, Reduce, Shuffle, Splat, Vector};
 
@@ -26,6 +28,9 @@ pub(crate) fn dialect() -> Dialect {
         .with::<View>()
         .with::<Launch>()
         .with::<Parallel>()
+        .with::<Item>()
+        .with::<Local>()
+        .with::<Barrier>()
         .with::<For>()
         .with::<If>()
         .with::<Yield>()

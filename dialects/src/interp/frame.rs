@@ -31,13 +31,26 @@ pub struct Frame {
     /// The iterators of the running structured op.
     pub(super) point: Vec<i64>,
     pub(super) clock: Clock,
+    /// The number of the item that this is the frame of.
+    pub(super) item: usize,
     /// The number of calls that led here.
     pub(super) depth: usize,
 }
 
 impl Frame {
     pub(super) fn new(slots: usize) -> Self {
-        Self { slots: vec![Datum::Absent; slots], point: Vec::new(), clock: Clock::START, depth: 0 }
+        Self { slots: vec![Datum::Absent; slots], point: Vec::new(), clock: Clock::START, item: 0, depth: 0 }
+    }
+
+    /// A copy, for one item of a group.
+    pub(super) fn of_item(&self, item: usize) -> Self {
+        Self {
+            slots: self.slots.clone(),
+            point: Vec::new(),
+            clock: self.clock.of_item(item),
+            item,
+            depth: self.depth,
+        }
     }
 
     /// The value in a slot.

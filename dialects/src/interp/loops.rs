@@ -2,6 +2,7 @@
 
 mod buffer;
 mod control;
+mod group;
 mod memory;
 mod vector;
 
@@ -12,7 +13,7 @@ use crate::loops::*;
 
 pub(super) fn register(registry: &mut Registry) {
     attach!(registry, dyn Interpret: ToBuffer, ToTensor, Constant, Alloc, Arena, View);
-    attach!(registry, dyn Interpret: Launch, Parallel, For, If);
+    attach!(registry, dyn Interpret: Launch, Parallel, Item, For, If);
     attach!(registry, dyn Interpret: Affine, Load, Store, Prefetch);
     attach!(registry, dyn Interpret: Splat, Vector, Lane, Shuffle, Reduce);
 }

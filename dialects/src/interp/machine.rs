@@ -103,7 +103,7 @@ impl<'m> Planner<'m> {
         })
     }
 
-    fn step(&mut self, op: OpRef<'m>) -> Result<Step<'m>> {
+    pub(super) fn step(&mut self, op: OpRef<'m>) -> Result<Step<'m>> {
         if let Some(meaning) = self.registry.interface::<dyn Interpret>(op.operator()) {
             return meaning.plan(op, self);
         }

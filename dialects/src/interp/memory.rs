@@ -1,5 +1,5 @@
 //! Buffers, with the checks that compiled code cannot make: bounds, reads of what was never written,
-//! writes to what may only be read, and tasks that depend on one another.
+//! writes to what may only be read, and tasks or items that depend on one another.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -12,21 +12,38 @@ use dnnc_tensor::Storage;
 use super::Outcome;
 use super::draft::{decode, encode};
 
-/// Tells which writes may not have happened yet, had the tasks of a parallel loop run in another order.
+/// Tells which writes may not have happened yet, had the tasks of a parallel loop or the items of a group run
+/// in another order.
 #[derive(Clone, Copy)]
 pub(super) struct Clock {
     /// When the first task of the running loop began; `now`, outside of one.
     forked: u32,
+    /// When the running task began.
+    began: u32,
+    /// When it began or passed its last barrier. The times of its items follow this one.
+    epoch: u32,
     now: u32,
 }
 
 impl Clock {
-    pub const START: Self = Self { forked: 1, now: 1 };
+    pub const START: Self = Self { forked: 1, began: 1, epoch: 1, now: 1 };
     const NEVER: u32 = 0;
+
+    /// The time of one item, until the next barrier.
+    pub fn of_item(self, item: usize) -> Self {
+        Self { now: self.epoch.saturating_add(1 + item as u32), ..self }
+    }
+
+    /// Makes the writes of a group visible to all of its items. This must be the last item's clock.
+    pub fn pass_barrier(&mut self) {
+        self.now = self.now.saturating_add(1);
+        self.epoch = self.now;
+    }
 
     /// Ends a task.
     pub fn tick(&mut self) {
-        self.now = self.now.saturating_add(1);
+        self.pass_barrier();
+        self.began = self.now;
     }
 
     /// Makes all writes so far visible to all that follows.
@@ -35,8 +52,12 @@ impl Clock {
         self.forked = self.now;
     }
 
-    fn races_with(self, written: u32) -> bool {
-        (self.forked..self.now).contains(&written)
+    /// Who may still have to make an access that has that time, if anybody.
+    fn rival(self, time: u32) -> Option<&'static str> {
+        match time {
+            _ if (self.forked..self.began).contains(&time) => Some("task"),
+            _ => (time >= self.epoch && time != self.now).then_some("item"),
+        }
     }
 }
 
@@ -54,19 +75,33 @@ pub struct Buffer {
     ty: BufferType,
     /// Whether it overlaps another operand of the running kernel.
     aliased: bool,
+    /// For memory that a group shares, the time of each byte's last read: the epoch's own, if several items read it.
+    reads: Option<Rc<RefCell<Vec<u32>>>>,
 }
 
 impl Buffer {
     /// A new buffer, none of which has been written.
     pub fn allocate(ty: BufferType) -> Outcome<Self> {
         let parts = (Storage::zeroed(ty.bytes())?, Storage::zeroed(ty.bytes() * size_of::<u32>())?);
-        Ok(Self { memory: Rc::new(Memory::Writable(parts.into())), offset: 0, ty, aliased: false })
+        Ok(Self {
+            memory: Rc::new(Memory::Writable(parts.into())),
+            offset: 0,
+            ty,
+            aliased: false,
+            reads: None,
+        })
+    }
+
+    /// A new buffer for the items of a group to share.
+    pub(super) fn local(ty: BufferType) -> Outcome<Self> {
+        let buffer = Self::allocate(ty)?;
+        Ok(Self { reads: Some(Rc::new(vec![Clock::NEVER; ty.bytes()].into())), ..buffer })
     }
 
     /// A tensor's data, to be read only.
     pub fn of(tensor: &Tensor) -> Self {
         let ty = BufferType { dtype: tensor.dtype(), len: tensor.len() };
-        Self { memory: Rc::new(Memory::ReadOnly(tensor.clone())), offset: 0, ty, aliased: false }
+        Self { memory: Rc::new(Memory::ReadOnly(tensor.clone())), offset: 0, ty, aliased: false, reads: None }
     }
 
     pub(super) fn view(&self, offset: usize, ty: BufferType) -> Self {
@@ -91,8 +126,13 @@ impl Buffer {
                 for &written in &cast_slice::<u8, u32>(times)[range.clone()] {
                     if written == Clock::NEVER {
                         return Err(format!("reads element {position}, which was never written").into());
-                    } else if clock.races_with(written) {
-                        return Err(format!("reads element {position}, which another task writes").into());
+                    } else if let Some(rival) = clock.rival(written) {
+                        return Err(format!("reads element {position}, which another {rival} writes").into());
+                    }
+                }
+                if let Some(reads) = &self.reads {
+                    for read in &mut reads.borrow_mut()[range.clone()] {
+                        *read = if clock.rival(*read).is_some() { clock.epoch } else { clock.now };
                     }
                 }
                 Ok(decode(self.ty.dtype, &bytes[range]))
@@ -113,8 +153,13 @@ impl Buffer {
         }
         let (bytes, times) = &mut *parts.borrow_mut();
         let times = &mut cast_slice_mut::<u8, u32>(times)[range.clone()];
-        if times.iter().any(|&written| clock.races_with(written)) {
-            return Err(format!("writes element {position}, which another task writes").into());
+        if let Some(rival) = times.iter().find_map(|&written| clock.rival(written)) {
+            return Err(format!("writes element {position}, which another {rival} writes").into());
+        }
+        if let Some(reads) = &self.reads
+            && reads.borrow()[range.clone()].iter().any(|&read| clock.rival(read).is_some())
+        {
+            return Err(format!("writes element {position}, which another item reads").into());
         }
         times.fill(clock.now);
         encode(value, &mut bytes[range]);

@@ -7,7 +7,7 @@ use super::Parallel;
 use crate::tensor::Layout;
 
 /// The one buffer that an op is declared to give.
-fn declared_buffer(op: OpRef<'_>) -> Verdict<BufferType> {
+pub(super) fn declared_buffer(op: OpRef<'_>) -> Verdict<BufferType> {
     match op.results() {
         [result] => op.module().ty(*result).buffer(),
         results => Err(format!("must have one result, but has {}", results.len())),
@@ -64,7 +64,7 @@ impl Op for Constant {
 }
 
 define_op! {
-    /// A new buffer with undefined contents. In a parallel loop it is private to the task.
+    /// A new buffer with undefined contents. In a parallel loop it is private to the task, or to its item.
     pub struct Alloc = "loop.alloc";
 }
 

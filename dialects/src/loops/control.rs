@@ -59,11 +59,21 @@ define_op! {
     pub struct Parallel = "loop.parallel" {
         /// How many tasks there are.
         tasks: usize,
+        /// With more than one, a task is a *group*, as on a GPU: that many items run the region side by side.
+        items: usize = 1,
     }
+}
+
+impl Parallel {
+    /// The most items that a group may have.
+    pub const MAX_ITEMS: usize = 4096;
 }
 
 impl Op for Parallel {
     fn infer(&self, types: &[Type]) -> Verdict<Results> {
+        if !(1..=Self::MAX_ITEMS).contains(&self.items) {
+            return Err(format!("needs from 1 to {} items, but found {}", Self::MAX_ITEMS, self.items));
+        }
         operands(types).map(|[]| Results::none())
     }
 

@@ -534,3 +534,43 @@ func.func @yield() {
   // expected-error @+1 {{must end a loop or a branch}}
   loop.yield
 }
+
+// -----
+
+func.func @no_items() {
+  // expected-error @+1 {{needs from 1 to 4096 items, but found 0}}
+  loop.parallel {tasks = 1, items = 0} (%task: index) {
+    loop.yield
+  }
+  func.return
+}
+
+// -----
+
+func.func @item_outside() {
+  // expected-error @+1 {{must be in a 'loop.parallel'}}
+  %0 = loop.item
+  func.return
+}
+
+// -----
+
+func.func @barrier_outside() {
+  // expected-error @+1 {{must be in a 'loop.parallel'}}
+  loop.barrier
+  func.return
+}
+
+// -----
+
+func.func @local_in_a_loop() {
+  loop.parallel {tasks = 1, items = 2} (%task: index) {
+    loop.for %task, %task (%i: index) {
+      // expected-error @+1 {{must be directly in a 'loop.parallel'}}
+      %0 = loop.local : memref<2xf32>
+      loop.yield
+    }
+    loop.yield
+  }
+  func.return
+}

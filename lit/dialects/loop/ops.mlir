@@ -67,3 +67,18 @@ func.func @vectors(%x: f32) {
   %4 = loop.reduce %3 {combiner = "max"}
   func.return
 }
+
+// CHECK-LABEL: func.func @group
+func.func @group(%y: memref<32xf32>) {
+  // CHECK-NEXT: loop.parallel {tasks = 1, items = 32}
+  loop.parallel {tasks = 1, items = 32} (%task: index) {
+    // CHECK-NEXT: loop.local : memref<32xf32>
+    %shared = loop.local : memref<32xf32>
+    // CHECK-NEXT: = loop.item
+    %item = loop.item
+    // CHECK-NEXT: loop.barrier
+    loop.barrier
+    loop.yield
+  }
+  func.return
+}

@@ -224,7 +224,7 @@ impl<'m> Code<'m> {
             body(code, &index);
             Vec::new()
         });
-        self.b.declared(loops::Parallel { tasks }, &[], &[], &[region]);
+        self.b.declared(loops::Parallel { tasks, items: 1 }, &[], &[], &[region]);
     }
 
     /// A loop that gives the symbol `counter` the values from `bounds[0]` to below `bounds[1]`.

@@ -2,6 +2,7 @@
 
 use dnnc_ir::{OpRef, Result};
 
+use super::group::Together;
 use crate::interp::{Datum, Interpret, Planner, Step};
 use crate::loops::{For, If, Launch, Parallel};
 
@@ -21,11 +22,11 @@ impl Interpret for Launch {
 
 impl Interpret for Parallel {
     fn plan<'m>(&'m self, op: OpRef<'m>, planner: &mut Planner<'m>) -> Result<Step<'m>> {
-        let body = planner.block(op, op.body())?;
+        let body = Together::plan(op, op.body(), planner)?;
         Ok(Box::new(move |frame| {
             frame.clock.synchronize();
             for task in 0..self.tasks as i64 {
-                body.run(frame, &mut vec![Datum::Scalar(task.into())])?;
+                body.run_task(frame, task, self.items)?;
                 frame.clock.tick();
             }
             frame.clock.synchronize();

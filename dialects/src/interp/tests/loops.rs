@@ -99,3 +99,54 @@ fn what_compiled_code_would_get_away_with_is_an_error() {
         "'loop.store' writes element 0 of a buffer that overlaps another of the kernel's"
     );
 }
+
+/// Runs one group of six items, which rotate `%x` through local memory twice. `@1` and `@2` are barriers to drop.
+fn rotate(dropped: &str, end: &str) -> Result<Tensor> {
+    let text = format!(
+        r#"func.func @kernel(%x: memref<6xf32>, %y: memref<6xf32>) {{
+          loop.parallel {{tasks = 1, items = 6}} (%t: index) {{
+            %shared = loop.local : memref<6xf32>
+            %item = loop.item
+            %two = scalar.constant {{value = 2}} : index
+            %next = loop.affine %item {{map = affine_map<(d0) -> ((d0 + 1) mod 6)>}}
+            %first = loop.load %x, %item
+            %last = loop.for %t, {end}, %first (%i: index, %own: f32) {{
+              loop.store %shared, %item, %own
+              @1
+              %taken = loop.load %shared, %next
+              @2
+              loop.yield %taken
+            }}
+            loop.store %y, %item, %last
+            loop.yield
+          }}
+          func.return
+        }}
+        func.func @main(%a: tensor<6xf32>) -> tensor<6xf32> {{
+          %in = loop.to_buffer %a
+          %out = loop.alloc : memref<6xf32>
+          loop.launch %in, %out {{callee = "kernel", info = #tensor.info<name = "k">}}
+          %r = loop.to_tensor %out {{shape = [6]}}
+          func.return %r
+        }}"#
+    );
+    let barrier = |mark: &str| if mark == dropped { "" } else { "loop.barrier" };
+    run(&text.replace("@1", barrier("@1")).replace("@2", barrier("@2")), &[counting(&[6])])
+}
+
+#[test]
+fn items_exchange_values_across_barriers() {
+    assert_eq!(rotate("", "%two"), Ok(floats(&[6], &[3, 4, 5, 6, 1, 2])));
+}
+
+#[test]
+fn a_missing_or_divergent_barrier_is_an_error() {
+    for (dropped, end, message) in [
+        ("@1", "%two", "reads element 1, which was never written"),
+        ("@2", "%two", "writes element 0, which another item reads"),
+        ("", "%item", "goes another way in item 1 than in item 0"),
+    ] {
+        let error = rotate(dropped, end).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
