@@ -1,7 +1,7 @@
 //! The bytes that each uop reads and writes. Execution, the race check and the cycle counts all work from this.
 
 use crate::hardware::SCRATCHPAD_PITCH;
-use crate::{Address, Hardware, Iteration, Rows, SCRATCHPADS, Uop};
+use crate::{Address, Hardware, Iteration, Mode, Rows, SCRATCHPADS, Uop};
 
 /// The position of the accumulator among [`Hardware::memories`].
 pub(crate) const ACCUMULATOR: usize = SCRATCHPADS;
@@ -39,14 +39,23 @@ impl Shape {
         self.levels.iter().fold(self.bytes, |bytes, &(count, _)| bytes.saturating_mul(count.into()))
     }
 
-    /// Calls `visit` with the start of each run, in order.
+    /// The lowest byte that it touches and the end of the highest, from the start of the first run.
+    pub fn reach(&self) -> (i64, i64) {
+        self.levels.iter().fold((0, self.bytes as i64), |(low, high), &(count, stride)| {
+            let last = (i64::from(count) - 1) * i64::from(stride);
+            (low + last.min(0), high + last.max(0))
+        })
+    }
+
+    /// Calls `visit` with the start of each run, in order, until it fails.
     #[inline]
-    pub fn for_each_run(&self, start: i64, mut visit: impl FnMut(i64)) {
+    pub fn for_each_run<E>(&self, start: i64, mut visit: impl FnMut(i64) -> Result<(), E>) -> Result<(), E> {
         let [(blocks, block_stride), (rows, stride)] = self.levels;
         for block in 0..i64::from(blocks) {
             let first = start + block * i64::from(block_stride);
-            (0..i64::from(rows)).for_each(|row| visit(first + row * i64::from(stride)));
+            (0..i64::from(rows)).try_for_each(|row| visit(first + row * i64::from(stride)))?;
         }
+        Ok(())
     }
 }
 
@@ -85,14 +94,12 @@ impl Access {
 pub(crate) struct Footprint {
     pub inputs: Vec<Access>,
     pub output: Access,
-    /// Whether it reads the output too.
-    pub accumulates: bool,
 }
 
 impl Footprint {
     pub fn of(uop: &Uop, hardware: &Hardware) -> Self {
-        let read = |count, mode: crate::Mode| u64::from(count) * u64::from(mode.input(hardware).bytes());
-        let written = |count, mode: crate::Mode| u64::from(count) * u64::from(mode.output(hardware).bytes());
+        let read = |count, mode: Mode| u64::from(count) * u64::from(mode.input(hardware).bytes());
+        let written = |count, mode: Mode| u64::from(count) * u64::from(mode.output(hardware).bytes());
         let run = |address, bytes| Access { space: Space::Scratchpads, address, shape: Shape::run(bytes) };
         let block = |Rows { start, stride }, rows, bytes| Access {
             shape: Shape::rows(bytes, rows, stride),
@@ -146,8 +153,7 @@ impl Footprint {
                 (Access { shape, ..run(dst, 0) }, vec![run(src, bytes.into())])
             }
         };
-        let accumulates = matches!(uop, Uop::Gemm { do_acc: true, .. } | Uop::SumRows { do_acc: true, .. });
-        Self { inputs, output, accumulates }
+        Self { inputs, output }
     }
 
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {

@@ -1,5 +1,7 @@
 //! How long a uop holds its unit when no other pipeline contends. SC and the compiler's cost model share this.
 
+use std::convert::Infallible;
+
 use crate::access::Footprint;
 use crate::{BroadcastOp, Hardware, Iteration, Memory, UnaryOp, Uop, VectorOp};
 
@@ -69,16 +71,21 @@ impl Banks {
         Self { memories, ranges: Vec::new(), words: vec![0; count as usize] }
     }
 
+    pub fn count(&self) -> usize {
+        self.words.len()
+    }
+
     /// Lists the distinct words that a uop touches in each bank, and gives its memory time.
     pub fn demand(&mut self, footprint: &Footprint, iteration: &Iteration, demand: &mut Vec<Demand>) -> u32 {
         self.ranges.clear();
         for access in footprint.accesses() {
             let Some((memory, offset)) = access.on_chip(access.start(iteration)) else { continue };
             let shift = self.memories[memory].0.word_bytes.trailing_zeros();
-            access.shape.for_each_run(offset.into(), |start| {
+            let Ok(()) = access.shape.for_each_run::<Infallible>(offset.into(), |start| {
                 let [first, last] =
                     [start, start + access.shape.bytes as i64 - 1].map(|byte| byte as u32 >> shift);
                 self.ranges.push(((memory as u64) << 32 | u64::from(first), last.saturating_add(1)));
+                Ok(())
             });
         }
         self.ranges.sort_unstable_by_key(|&(start, _)| start);

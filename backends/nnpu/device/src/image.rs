@@ -1,12 +1,16 @@
 //! A model compiled for the NNPU, as plain data.
 
+mod check;
+mod module;
+
+use std::fmt;
 use std::ops::Range;
 
 use dnnc_runtime::Signature;
 use dnnc_tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Program};
+use crate::{DecodeError, Hardware, HardwareError, Program, ProgramError};
 
 /// The name of the target whose modules hold an [`Image`].
 pub const TARGET: &str = "nnpu";
@@ -68,4 +72,36 @@ pub struct Layer {
     pub start: u32,
     /// The host addresses of its arguments, which an observer is shown when the core leaves the layer.
     pub arguments: Vec<Range<u32>>,
+}
+
+/// Why an [`Image`] cannot be stored or loaded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum ImageError {
+    #[error("the module is for the target '{0}', not '{TARGET}'")]
+    WrongTarget(String),
+    #[error("the module's plan is malformed: {0}")]
+    Plan(String),
+    #[error("the map of host memory is wrong: {0}")]
+    HostMemory(String),
+    #[error("layer '{name}' {problem}")]
+    Layer { name: String, problem: String },
+    #[error(transparent)]
+    Hardware(#[from] HardwareError),
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error(transparent)]
+    Program(#[from] ProgramError),
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(index) => write!(f, "input {index}"),
+            Self::Output(index) => write!(f, "output {index}"),
+            Self::Constant(index) => write!(f, "constant {index}"),
+            Self::Arena { .. } => write!(f, "the arena"),
+        }
+    }
 }

@@ -23,11 +23,14 @@ macro_rules! mnemonics {
     };
 }
 
+mod check;
 mod operand;
 mod program;
 mod scalar;
+pub(crate) mod syntax;
 mod uop;
 
+pub use check::{ProgramError, Site};
 pub use operand::{Address, Immediate, Iteration, Mode, Pipeline, Register, Rows};
 pub use program::{MicroKernel, Program};
 pub use scalar::{ImmediateOp, Instruction, RegisterOp};
@@ -41,5 +44,7 @@ pub const PIPELINE_REGISTERS: usize = 16;
 pub const SCALAR_MEMORY_BYTES: usize = 4096;
 /// The most uops of a micro-kernel.
 pub const MAX_UOPS: usize = 32;
+/// The most instructions of a program.
+pub const MAX_INSTRUCTIONS: usize = 1 << 24;
 /// The launches, pushes and pops that may wait for one pipeline.
 pub const QUEUE_DEPTH: usize = 16;

@@ -43,6 +43,19 @@ impl Hardware {
         Ok(())
     }
 
+    /// The keys and values that [`Self::set`] needs to make this of `other`.
+    pub(crate) fn differences(&self, other: &Self) -> Vec<(String, String)> {
+        let text = |hardware: &Self| -> Vec<_> {
+            let value = |field: Field<'_>| match field {
+                Field::Type(value) => value.to_string(),
+                Field::Number { value, .. } => value.to_string(),
+            };
+            hardware.clone().fields().into_iter().map(|(key, field)| (key, value(field))).collect()
+        };
+        let others = text(other);
+        text(self).into_iter().filter(|field| !others.contains(field)).collect()
+    }
+
     pub(super) fn check_ranges(&self) -> Result<(), HardwareError> {
         self.clone().fields().into_iter().try_for_each(|(key, field)| match field {
             Field::Number { value, most } if !(1..=most).contains(value) => {

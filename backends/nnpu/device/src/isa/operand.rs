@@ -1,5 +1,7 @@
 //! What instructions and uops take as operands.
 
+use std::fmt;
+
 use super::PIPELINE_REGISTERS;
 use crate::{ElementType, Hardware, SCRATCHPADS};
 
@@ -49,6 +51,12 @@ impl Pipeline {
             Some(scratchpad) => format!("copy{scratchpad}"),
             None => ["core", "dma", "matrix", "vector"][self.index()].into(),
         }
+    }
+}
+
+impl fmt::Display for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pipeline {} ({})", self.0, self.name())
     }
 }
 

@@ -97,6 +97,11 @@ pub enum Uop {
 }
 
 impl Uop {
+    /// Whether it reads its output too.
+    pub(crate) fn accumulates(&self) -> bool {
+        matches!(self, Self::Gemm { do_acc: true, .. } | Self::SumRows { do_acc: true, .. })
+    }
+
     /// Whether a pipeline can run it.
     pub fn runs_on(&self, pipeline: Pipeline) -> bool {
         match self {

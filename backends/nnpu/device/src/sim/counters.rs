@@ -1,0 +1,78 @@
+//! What SC counts for each layer.
+
+use dnnc_runtime::{Counter, Layer, Simulation};
+
+use crate::{Image, Pipeline};
+
+/// The cycles of one pipeline in one layer.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Cycles {
+    /// What its work would take with nothing in the way.
+    pub busy: u64,
+    /// Lost to other pipelines' use of the banks.
+    pub contending: u64,
+    /// Spent waiting for tokens, or by the core for room in a queue.
+    pub waiting: u64,
+}
+
+#[derive(Clone, Default)]
+struct Tally {
+    /// When the last of its work ended.
+    end: u64,
+    dma_bytes: u64,
+    pipelines: [Cycles; Pipeline::COUNT],
+}
+
+pub(super) struct Counters(Vec<Tally>);
+
+impl Counters {
+    pub fn new(layers: usize) -> Self {
+        Self(vec![Tally::default(); layers])
+    }
+
+    pub fn pipeline(&mut self, layer: usize, pipeline: Pipeline) -> &mut Cycles {
+        &mut self.0[layer].pipelines[pipeline.index()]
+    }
+
+    pub fn transfer(&mut self, layer: usize, bytes: u64) {
+        self.0[layer].dma_bytes += bytes;
+    }
+
+    /// Notes that a layer lasts at least until some cycle.
+    pub fn reach(&mut self, layer: usize, cycle: u64) {
+        self.0[layer].end = self.0[layer].end.max(cycle);
+    }
+
+    /// Layers overlap, so each is given the cycles from the end of those before it to its own.
+    pub fn simulation(&self, image: &Image) -> Simulation {
+        let is_used = |pipeline: &Pipeline| {
+            pipeline.scratchpad().is_none()
+                || self.0.iter().any(|tally| tally.pipelines[pipeline.index()] != Cycles::default())
+        };
+        let pipelines: Vec<_> = (0..Pipeline::COUNT as u8).map(Pipeline).filter(is_used).collect();
+        let mut simulation = Simulation { peak_macs: image.hardware.matrix.macs(), ..Simulation::default() };
+        for (layer, tally) in image.layers.iter().zip(&self.0) {
+            let mut counts = vec![("dma_bytes".to_owned(), tally.dma_bytes)];
+            for pipeline in &pipelines {
+                let (name, Cycles { busy, contending, waiting }) =
+                    (pipeline.name(), tally.pipelines[pipeline.index()]);
+                counts.extend([
+                    (format!("{name}_busy"), busy),
+                    (format!("{name}_stalled"), contending + waiting),
+                ]);
+            }
+            counts.push(("bank_stalls".into(), tally.pipelines.iter().map(|cycles| cycles.contending).sum()));
+            let cycles = tally.end.saturating_sub(simulation.cycles);
+            simulation.cycles += cycles;
+            simulation.macs = simulation.macs.saturating_add(layer.macs);
+            simulation.layers.push(Layer {
+                name: layer.name.clone(),
+                nodes: layer.nodes.clone(),
+                cycles,
+                macs: layer.macs,
+                counters: counts.into_iter().map(|(name, count)| (name, Counter::Count(count))).collect(),
+            });
+        }
+        simulation
+    }
+}
