@@ -5,8 +5,10 @@ use std::sync::Arc;
 use dnnc_backend::Backend;
 use dnnc_ir::{PassRegistry, Registry};
 
+use crate::Options;
+
 /// Every backend, the default first. A new one needs a line here and no other change.
-pub(crate) fn backends() -> Vec<Arc<dyn Backend>> {
+fn built_in() -> Vec<Arc<dyn Backend>> {
     vec![
         #[cfg(feature = "llvm")]
         Arc::new(dnnc_llvm::HostBackend),
@@ -14,25 +16,30 @@ pub(crate) fn backends() -> Vec<Arc<dyn Backend>> {
     ]
 }
 
-pub(crate) fn registries() -> (Registry, PassRegistry) {
+/// Those, and the one that the options bring.
+pub(crate) fn backends(options: &Options) -> Vec<Arc<dyn Backend>> {
+    built_in().into_iter().chain(options.backend.clone()).collect()
+}
+
+pub(crate) fn registries(backends: &[Arc<dyn Backend>]) -> (Registry, PassRegistry) {
     let (mut registry, mut passes) = (Registry::default(), PassRegistry::default());
     dnnc_dialects::register(&mut registry);
     dnnc_ir::transforms::register(&mut passes);
-    dnnc_backend::register(&backends(), &mut registry, &mut passes);
+    dnnc_backend::register(backends, &mut registry, &mut passes);
     (registry, passes)
 }
 
 /// The names that [`Options::target`](crate::Options::target) takes, the default first.
 pub fn targets() -> Vec<&'static str> {
-    backends().iter().map(|backend| backend.name()).collect()
+    built_in().iter().map(|backend| backend.name()).collect()
 }
 
 /// Every dialect, with the interfaces of its ops.
 pub fn registry() -> Registry {
-    registries().0
+    registries(&built_in()).0
 }
 
 /// Every pass, and each target's pipeline under the target's name.
 pub fn passes() -> PassRegistry {
-    registries().1
+    registries(&built_in()).1
 }

@@ -14,7 +14,7 @@ use dnnc_tensor::{DType, Tensor};
 pub use self::comparison::{Comparison, Subject};
 use crate::compiler::Compiler;
 use crate::inputs::Given;
-use crate::report::every;
+use crate::report::{every, kernel_name};
 use crate::{Error, Inputs, Model, Options, Outputs, Result};
 
 /// The pass after which kernels have their final names and operands, but still hold `graph` ops, which the
@@ -45,21 +45,22 @@ impl Model {
         let specs = self.inputs.clone();
         let given = Given::complete(&specs, inputs)?;
         let mut instance = self.instantiate(&compiler.registry, &given, options)?;
-        let (original, mut fused) = (instance.clone(), None);
+        let (original, mut fused) = (instance.clone(), Vec::new());
         compiler.lower(&mut instance, Level::LAST, |pass| {
             if pass.name == FUSION {
-                fused = Some(pass.module.clone());
+                fused.push((pass.part, pass.module.clone()));
             }
         })?;
         let executable = compiler.load(instance, compiler.start_pool()?)?;
 
         let (inputs, mut outputs) = (given.in_order(executable.signature())?, Outputs::default());
         outputs.reserve(&executable.signature().outputs)?;
-        let oracle = Oracle::new(&compiler.registry, fused.as_ref().unwrap_or(&original.module))?;
+        let oracles = fused.iter().map(|(part, module)| Oracle::new(&compiler.registry, module, *part));
+        let oracles = oracles.collect::<Result<Vec<_>>>()?;
         let mut so_far = Ok(Vec::new());
         let mut compare = |kernel: KernelRun<'_>| {
             if let Ok(comparisons) = &mut so_far {
-                match oracle.compare(kernel) {
+                match oracles.iter().find_map(|oracle| oracle.compare(kernel).transpose()).transpose() {
                     Ok(comparison) => comparisons.extend(comparison),
                     Err(error) => so_far = Err(error),
                 }
@@ -97,20 +98,21 @@ fn tolerance<'m>(ops: impl Iterator<Item = OpRef<'m>>) -> f64 {
     dtypes.map(rounding).fold(1e-4, f64::max)
 }
 
-/// Interprets the kernels of a module, one at a time.
+/// Interprets the kernels of a module or of one of its parts, one at a time.
 struct Oracle<'m> {
     registry: &'m Registry,
     module: &'m Module,
-    kernels: HashMap<&'m str, OpRef<'m>>,
+    kernels: HashMap<String, OpRef<'m>>,
     /// The ops of the entry function whose results depend on no input, in order.
     constants: Vec<OpRef<'m>>,
 }
 
 impl<'m> Oracle<'m> {
-    fn new(registry: &'m Registry, module: &'m Module) -> Result<Self> {
+    fn new(registry: &'m Registry, module: &'m Module, part: Option<usize>) -> Result<Self> {
         let body = func::entry(module)?.0.body();
-        let kernels =
-            every::<Kernel>(module, body).map(|(op, kernel)| (kernel.info.name.as_str(), op)).collect();
+        let kernels = every::<Kernel>(module, body)
+            .map(|(op, kernel)| (kernel_name(part, &kernel.info.name), op))
+            .collect();
         let (mut known, mut constants) = (HashSet::<Value>::new(), Vec::new());
         for op in module.ops(body) {
             if op.operands().iter().all(|operand| known.contains(operand)) {

@@ -5,7 +5,7 @@ mod module;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use dnnc_backend::{Backend, LoadContext};
+use dnnc_backend::{Backend, Driver, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
 use dnnc_passes::tune::Records;
 use dnnc_passes::{Level, PipelineOptions, TargetOptions};
@@ -21,7 +21,9 @@ const MAX_THREADS: usize = 1024;
 
 /// A backend, with the options for it.
 pub(crate) struct Compiler {
+    /// To ask about the target. Modules go through the driver, since they may have parts for the host.
     pub backend: Arc<dyn Backend>,
+    pub driver: Driver,
     pub registry: Arc<Registry>,
     pub options: Options,
     pub pipeline: PipelineOptions,
@@ -33,9 +35,10 @@ pub(crate) struct Compiler {
 
 impl Compiler {
     pub fn new(options: &Options) -> Result<Self> {
-        let backends = backends();
+        let backends = backends(options);
         let name = options.target.as_deref().unwrap_or(backends[0].name());
-        let backend = dnnc_backend::find(&backends, name).map_err(Error::Option)?.clone();
+        let driver = Driver::new(&backends, name).map_err(Error::Option)?;
+        let backend = driver.backend().clone();
         let threads = match options.hardware.threads {
             None => ThreadPool::available_threads(),
             Some(count) => NonZeroUsize::new(count).filter(|_| count <= MAX_THREADS).ok_or_else(|| {
@@ -45,12 +48,13 @@ impl Compiler {
             })?,
         };
         let hardware = TargetOptions { threads: Some(threads.get()), ..options.hardware.clone() };
-        dnnc_backend::check_options(&*backend, &hardware).map_err(Error::Option)?;
+        driver.check(&hardware).map_err(Error::Option)?;
         let mut pipeline = PipelineOptions { until: Level::LAST, hardware, rules: options.rules.clone() };
         let tuning = crate::tune::follow(options, &*backend, &mut pipeline)?;
-        let (registry, passes) = registries();
+        let (registry, passes) = registries(&backends);
         Ok(Self {
             backend,
+            driver,
             registry: registry.into(),
             pipeline,
             tuning,
@@ -81,7 +85,8 @@ impl Compiler {
         until: Level,
         observer: impl FnMut(PassReport<'_>),
     ) -> Result {
-        let calls = self.backend.pipeline(&PipelineOptions { until, ..self.pipeline.clone() });
+        self.driver.admit(&instance.module).map_err(|diagnostic| instance.error(diagnostic))?;
+        let calls = self.driver.pipeline(&PipelineOptions { until, ..self.pipeline.clone() });
         let manager = PassManager::new(&self.passes, &calls).map_err(Error::Option)?;
         let lowered = manager.run_observed(&mut instance.module, &self.registry, observer);
         lowered.map_err(|diagnostic| instance.error(diagnostic))
@@ -94,7 +99,7 @@ impl Compiler {
 
     /// Makes a module that has been lowered ready to run.
     pub fn load(&self, instance: Instance, pool: Arc<ThreadPool>) -> Result<Box<dyn Executable>> {
-        let loaded = self.backend.load(instance.module, &self.context(pool));
+        let loaded = self.driver.load(instance.module, &self.context(pool));
         loaded.map_err(|diagnostic| Error::model(diagnostic, instance.source.as_deref()))
     }
 
@@ -104,7 +109,7 @@ impl Compiler {
         module: CompiledModule,
         pool: Arc<ThreadPool>,
     ) -> Result<Box<dyn Executable>> {
-        Ok(self.backend.load_compiled(module, &self.context(pool))?)
+        Ok(self.driver.load_compiled(module, &self.context(pool))?)
     }
 
     fn context(&self, pool: Arc<ThreadPool>) -> LoadContext {

@@ -96,7 +96,7 @@ impl Model {
         if level.is_some() {
             return Ok(Artifact(Contents::Ir(instance.module)));
         }
-        let listing = backend.emit(kind, &instance.module, &compiler.pipeline.hardware);
+        let listing = compiler.driver.emit(kind, &instance.module, &compiler.pipeline.hardware);
         Ok(Artifact(Contents::Listing(listing.map_err(|diagnostic| instance.error(diagnostic))?)))
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use dnnc_backend::Backend;
 use dnnc_passes::{RuleOptions, Simulator, Sparse, TargetOptions};
 
 use crate::Cache;
@@ -16,6 +18,7 @@ use crate::Cache;
 #[must_use]
 pub struct Options {
     pub(crate) target: Option<String>,
+    pub(crate) backend: Option<Arc<dyn Backend>>,
     pub(crate) hardware: TargetOptions,
     pub(crate) rules: RuleOptions,
     pub(crate) tuning: Option<PathBuf>,
@@ -30,6 +33,11 @@ impl Options {
     /// Where the model runs: one of [`targets`](crate::targets). A compiled module's default is its own.
     pub fn target(self, name: impl Into<String>) -> Self {
         Self { target: Some(name.into()), ..self }
+    }
+
+    /// Makes the target a backend that is not built in.
+    pub fn backend(self, backend: Arc<dyn Backend>) -> Self {
+        Self { target: Some(backend.name().into()), backend: Some(backend), ..self }
     }
 
     /// How many threads a run uses. The default is the cores that this process may use.

@@ -1,16 +1,17 @@
 //! What the compiler chose for a model, and why.
 
+mod survey;
+
 use std::collections::HashMap;
 
-use dnnc_dialects::loops::{Arena, Constant, Launch};
-use dnnc_dialects::tensor::{Generic, Kernel, Layout};
-use dnnc_ir::{Diagnostic, Location, Module, Op, OpRef, RegionId, Value};
+use dnnc_backend::Split;
+use dnnc_ir::{Diagnostic, Location, Module, Op, OpRef, RegionId};
 use dnnc_passes::Level;
-use dnnc_passes::stage::Work;
-use dnnc_runtime::{CompiledModule, Signature, TensorSpec};
+use dnnc_runtime::{CompiledModule, Fallback, Partition, Signature, TensorSpec};
 use dnnc_tensor::DType;
 use serde::{Deserialize, Serialize};
 
+use self::survey::Survey;
 use crate::compiler::Compiler;
 use crate::inputs::Given;
 use crate::model::Instance;
@@ -31,7 +32,10 @@ pub struct Report {
     pub outputs: Vec<TensorSpec>,
     /// The kernels, in the order in which they run.
     pub kernels: Vec<KernelReport>,
-    /// The size of the arena that holds all temporaries.
+    /// What the target leaves to the host. It is empty if the target runs everything.
+    #[serde(default)]
+    pub fallback: Fallback,
+    /// The size of the arena that holds all temporaries. Like the sizes below, it is summed over a model's parts.
     pub arena_bytes: usize,
     /// The size of the largest set of temporaries that are alive at once, which no arena can be below.
     pub live_bytes: usize,
@@ -79,33 +83,6 @@ pub struct Placement {
     pub layout: String,
 }
 
-/// What only the tensor level knows of a kernel.
-#[derive(Default)]
-struct Choices {
-    operands: Vec<Placement>,
-    result: Option<Placement>,
-    schedules: Vec<String>,
-    work: Option<Work>,
-}
-
-impl Choices {
-    fn of(kernel: OpRef<'_>) -> Self {
-        let module = kernel.module();
-        let placement = |&value: &Value| {
-            let ty = module.tensor_type(value);
-            Placement { dtype: ty.dtype(), shape: ty.shape().to_vec(), layout: Layout::of(ty).to_string() }
-        };
-        let schedules =
-            every::<Generic>(module, kernel.body()).filter_map(|(_, nest)| nest.schedule.as_ref());
-        Self {
-            operands: kernel.operands().iter().map(placement).collect(),
-            result: kernel.results().first().map(placement),
-            schedules: schedules.map(ToString::to_string).collect(),
-            work: Work::of(kernel),
-        }
-    }
-}
-
 /// The ops of one kind in a region, at any depth.
 pub(crate) fn every<T: Op>(module: &Module, region: RegionId) -> impl Iterator<Item = (OpRef<'_>, &T)> {
     module.walk(region).filter_map(|op| Some((op, op.get::<T>()?)))
@@ -141,42 +118,38 @@ impl Report {
 impl Compiler {
     /// Runs the whole pipeline, and reports what it chose.
     pub fn lower_and_report(&self, instance: &mut Instance) -> Result<Report> {
-        let mut choices = HashMap::new();
-        self.lower(instance, Level::LAST, |pass| {
-            let kernels = every::<Kernel>(pass.module, pass.module.body());
-            choices.extend(kernels.map(|(op, kernel)| (kernel.info.name.clone(), Choices::of(op))));
-        })?;
+        let mut surveys: HashMap<Option<usize>, Survey> = HashMap::new();
+        self.lower(instance, Level::LAST, |pass| surveys.entry(pass.part).or_default().observe(pass.module))?;
 
         let (module, target) = (&instance.module, self.backend.name());
-        let describe = |(op, Launch { info, .. }): (OpRef<'_>, &Launch)| {
-            let Choices { operands, result, schedules, work } =
-                choices.remove(&info.name).unwrap_or_default();
-            KernelReport {
-                name: info.name.clone(),
-                nodes: op.location().nodes().map(String::from).collect(),
-                target: target.into(),
-                algorithm: info.algorithm.clone(),
-                format: info.format.clone(),
-                reason: info.reason.clone(),
-                operands,
-                result,
-                schedules,
-                flops: work.map(|work| work.flops),
-                bytes: work.map(|work| work.bytes),
-            }
-        };
         let Signature { inputs, outputs } = dnnc_backend::signature(module)?;
-        let top = module.body();
-        Ok(Report {
+        let mut report = Report {
             target: target.into(),
             inputs,
             outputs,
-            kernels: every(module, top).map(describe).collect(),
-            arena_bytes: every::<Arena>(module, top).map(|(_, arena)| arena.bytes).sum(),
-            live_bytes: dnnc_passes::live_bytes(module),
-            weight_bytes: every::<Constant>(module, top)
-                .map(|(_, weight)| weight.value.0.bytes().len())
-                .sum(),
-        })
+            kernels: Vec::new(),
+            fallback: Fallback::default(),
+            arena_bytes: 0,
+            live_bytes: 0,
+            weight_bytes: 0,
+        };
+        let mut add = |part: Option<usize>, target: &str, module: &Module| {
+            let mut survey = surveys.remove(&part).unwrap_or_default();
+            survey.observe(module);
+            survey.add_to(&mut report, part, target);
+        };
+        match self.driver.split(module).map_err(|diagnostic| instance.error(diagnostic))? {
+            None => add(None, target, module),
+            Some(Split { parts, partition }) => {
+                (0..).zip(&parts).for_each(|(part, (target, module))| add(Some(part), target, module));
+                report.fallback = partition.fallback;
+            }
+        }
+        Ok(report)
     }
+}
+
+/// The name in reports of a kernel of the whole model, or of one of its parts.
+pub(crate) fn kernel_name(part: Option<usize>, name: &str) -> String {
+    part.map_or_else(|| name.into(), |part| Partition::kernel_name(part, name))
 }

@@ -1,7 +1,10 @@
 //! The `func` dialect: functions, calls and returns, as every level uses them.
 
+mod part;
+
 use std::collections::HashSet;
 
+pub use self::part::{Part, Refusal};
 use crate::{Diagnostic, Dialect, Effect, FunctionType, Location, Module, Op, OpRef, Result, Results, Type};
 use crate::{Verdict, define_op, operands};
 
@@ -9,7 +12,11 @@ use crate::{Verdict, define_op, operands};
 pub const MAIN: &str = "main";
 
 pub(crate) fn dialect() -> Dialect {
-    Dialect::new("func", "Functions, calls and returns.").with::<Func>().with::<Return>().with::<Call>()
+    Dialect::new("func", "Functions, calls and returns.")
+        .with::<Func>()
+        .with::<Return>()
+        .with::<Call>()
+        .with::<Part>()
 }
 
 define_op! {

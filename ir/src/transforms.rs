@@ -9,9 +9,10 @@ pub use self::cse::{Cse, Sealed};
 pub use self::dce::Dce;
 use crate::PassRegistry;
 
-/// Adds `canonicalize`, `cse` and `dce`.
+/// Adds `canonicalize`, `cse`, `dce` and `on-parts`.
 pub fn register(passes: &mut PassRegistry) {
     passes.add::<Canonicalizer>();
     passes.add::<Cse>();
     passes.add::<Dce>();
+    passes.add_on_parts();
 }

@@ -4,6 +4,7 @@
 //! 1. Structure:
 //!    - Every op is registered, and has as many regions as [`Op::regions`](crate::Op::regions) says.
 //!    - The top level holds only functions, no two of one name, and functions are nowhere else.
+//!    - A [`Part`] holds a module that verifies by itself, and whose entry function has the part's types.
 //!    - Every other region ends with a terminator, and has none before its end.
 //!    - Regions nest at most [`MAX_NESTING`] deep.
 //!    - An operand is defined earlier in the op's region or in one around it, and not outside the
@@ -20,7 +21,7 @@ use dnnc_tensor::MAX_ELEMENTS;
 use rustc_hash::FxHashSet;
 use slotmap::SecondaryMap;
 
-use crate::func::{self, Func};
+use crate::func::{self, Func, Part};
 use crate::{Effect, Module, OpId, OpRef, RegionId, Registry, Result, Results, Type, Value, Verdict};
 
 /// The most axes that a tensor type may have.
@@ -135,7 +136,10 @@ impl<'m> Structure<'m> {
         if op.operator().callee().is_some() {
             self.calls[scope.function].push(op);
         }
-        for &region in op.regions() {
+        if op.is::<Part>() {
+            Part::verify_module(op, |module| verify(module, self.registry))?;
+        }
+        for &region in op.regions().iter().filter(|_| !op.is::<Part>()) {
             let isolation = if op.operator().is_isolated() { op.id() } else { scope.isolation };
             self.region(op, region, Scope { isolation, depth: scope.depth + 1, ..scope })?;
         }

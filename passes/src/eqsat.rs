@@ -11,13 +11,13 @@ mod rule;
 use std::collections::HashMap;
 
 use dnnc_ir::{Effect, Module, Op, OpRef, Operator, RegionId, Registry, Results, TensorType, Value};
-pub(crate) use egg::Id;
+pub use egg::Id;
 use egg::{EGraph, Language};
 
 use self::language::{Leaf, Node, Typing};
 pub(crate) use self::rebuild::Chosen;
-pub use self::rule::RuleInfo;
-pub(crate) use self::rule::{Equality, Rule, Term};
+pub(crate) use self::rule::{Equality, Rule};
+pub use self::rule::{RuleInfo, Term};
 
 /// Saturation stops at this many nodes for each op of the function. Like every limit here it counts
 /// steps, so the outcome does not depend on the machine.
@@ -25,14 +25,17 @@ const NODES_PER_OP: usize = 400;
 
 /// An e-node, as rules see it.
 #[derive(Clone, Copy)]
-pub(crate) struct Site<'g> {
+pub struct Site<'g> {
+    /// The class that it is in: the nodes that have one value.
     pub class: Id,
+    /// What it does.
     pub operator: &'g Operator,
+    /// The classes of its operands.
     pub children: &'g [Id],
 }
 
 /// The e-graph of one function.
-pub(crate) struct Graph<'m> {
+pub struct Graph<'m> {
     egraph: EGraph<Node, Typing<'m>>,
     /// The module as it was. Rules may consult its use lists.
     pub source: &'m Module,
@@ -44,7 +47,7 @@ pub(crate) struct Graph<'m> {
 }
 
 /// Whether an op can be an e-node.
-fn is_node(op: OpRef<'_>) -> bool {
+pub(crate) fn is_node(op: OpRef<'_>) -> bool {
     let on_tensors =
         op.operands().iter().chain(op.results()).all(|&value| op.module().ty(value).tensor().is_ok());
     let inferred =
@@ -57,7 +60,7 @@ fn is_node(op: OpRef<'_>) -> bool {
 }
 
 impl<'m> Graph<'m> {
-    pub fn new(source: &'m Module, registry: &'m Registry, body: RegionId) -> Self {
+    pub(crate) fn new(source: &'m Module, registry: &'m Registry, body: RegionId) -> Self {
         let limit = NODES_PER_OP * source.ops(body).count();
         let egraph = EGraph::new(Typing::new(registry));
         let mut graph = Self { egraph, source, body, classes: HashMap::new(), history: Vec::new(), limit };
@@ -111,7 +114,7 @@ impl<'m> Graph<'m> {
     /// Tries each rule on each node, new ones included, and says whether anything was learnt.
     ///
     /// Nodes are visited oldest first and rules apply at once, so one sweep carries a change down a chain of any length.
-    pub fn sweep<C>(&mut self, rules: &[&Rule<C>], context: &C) -> bool {
+    pub(crate) fn sweep<C>(&mut self, rules: &[&Rule<C>], context: &C) -> bool {
         let (mut next, mut changed) = (0, false);
         while next < self.history.len() {
             let (class, node) = self.history[next].clone();
@@ -132,7 +135,7 @@ impl<'m> Graph<'m> {
     }
 
     /// Whether the e-graph has reached its limit, so that only the required rules still apply.
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.history.len() > self.limit
     }
 
@@ -144,10 +147,11 @@ impl<'m> Graph<'m> {
         }
     }
 
-    pub fn registry(&self) -> &'m Registry {
+    pub(crate) fn registry(&self) -> &'m Registry {
         self.egraph.analysis.registry
     }
 
+    /// The type of a class's value.
     pub fn ty(&self, class: Id) -> &TensorType {
         &self.egraph[class].data.ty
     }

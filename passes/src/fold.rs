@@ -9,6 +9,7 @@ use dnnc_dialects::tensor::View;
 use dnnc_ir::{
     Builder, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Tensor, Use, Value, define_pass, func,
 };
+use indexmap::IndexSet;
 
 define_pass! {
     /// Replaces each expression of constants by its value.
@@ -54,20 +55,27 @@ pub(crate) fn constant_values(module: &Module, registry: &Registry, region: Regi
     constants
 }
 
-/// The ops that compute an expression of constants, each after those that it uses.
-pub(crate) fn expression(module: &Module, value: Value) -> Vec<OpRef<'_>> {
-    let (mut ordered, mut placed, mut pending) = (Vec::new(), HashSet::new(), vec![value]);
-    while let Some(&value) = pending.last() {
-        let op = module.producer(value).expect("a constant is an op's result");
-        match op.operands().iter().find(|operand| !placed.contains(*operand)) {
-            Some(&operand) => pending.push(operand),
-            None => {
-                placed.extend(pending.pop());
-                ordered.push(op);
-            }
+/// Some ops and, before their users, all that make the operands that are to be `followed`.
+pub(crate) fn with_producers(module: &Module, ops: &[OpId], followed: impl Fn(Value) -> bool) -> Vec<OpId> {
+    let (mut ordered, mut pending) =
+        (IndexSet::new(), Vec::from_iter(ops.iter().rev().map(|&op| (op, false))));
+    while let Some((op, is_ready)) = pending.pop() {
+        if is_ready {
+            ordered.insert(op);
+        } else if !ordered.contains(&op) {
+            let operands = module.op(op).operands().iter().rev().filter(|&&operand| followed(operand));
+            pending.push((op, true));
+            pending
+                .extend(operands.filter_map(|&operand| module.producer(operand)).map(|op| (op.id(), false)));
         }
     }
-    ordered
+    ordered.into_iter().collect()
+}
+
+/// The ops that compute an expression of constants, each after those that it uses.
+pub(crate) fn expression(module: &Module, value: Value) -> Vec<OpRef<'_>> {
+    let last = module.producer(value).expect("a constant is an op's result");
+    with_producers(module, &[last.id()], |_| true).into_iter().map(|op| module.op(op)).collect()
 }
 
 /// Evaluates an expression of constants, and leaves it as it is.

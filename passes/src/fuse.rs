@@ -8,6 +8,7 @@ mod candidate;
 mod estimate;
 mod growth;
 mod layouts;
+mod offers;
 mod sparse;
 
 use std::collections::HashSet;
@@ -24,7 +25,7 @@ use self::sparse::Weights;
 use crate::eqsat::{Chosen, Graph, Rule};
 use crate::fold::function_bodies;
 use crate::placement::Placement;
-use crate::{RuleOptions, Target, TargetOptions, Targets};
+use crate::{RuleOptions, Target, TargetOptions, TargetRule, Targets};
 
 /// The rules that make candidates on row-major tensors.
 static KERNEL_RULES: [Rule<Fuser>; 10] = [
@@ -109,7 +110,8 @@ define_pass! {
 impl Fuse {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
         let target = targets(&self.target, &self.hardware)?;
-        Ok(Box::new(Fuser { target, filter: self.rules.checked()?, weights: Weights::default() }))
+        let own_rules = self.rules.select_own(target.rules())?;
+        Ok(Box::new(Fuser { target, filter: self.rules, own_rules, weights: Weights::default() }))
     }
 }
 
@@ -117,6 +119,7 @@ impl Fuse {
 pub(crate) struct Fuser {
     target: Arc<dyn Target>,
     filter: RuleOptions,
+    own_rules: Vec<TargetRule>,
     /// Those of the function at hand that could be sparse.
     weights: Weights,
 }
@@ -127,8 +130,10 @@ impl Pass for Fuser {
         for body in function_bodies(&source) {
             let mut graph = Graph::new(&source, registry, body);
             let fuser = Self { weights: Weights::find(&graph, body, &self.filter)?, ..self.clone() };
-            for stage in STAGES {
-                graph.sweep(&self.filter.select(stage), &fuser);
+            let [mut kernels, chains, layouts] = STAGES.map(|stage| self.filter.select(stage));
+            kernels.extend((!self.own_rules.is_empty()).then_some(&offers::RULE));
+            for stage in [kernels, chains, layouts] {
+                graph.sweep(&stage, &fuser);
             }
             let mut estimator = Estimator::new(&graph, &*self.target);
             let selection = graph.select(|site| match site.operator.get() {

@@ -10,15 +10,19 @@ mod reduction;
 mod sparse;
 mod winograd;
 
+use std::sync::Arc;
+
 use dnnc_dialects::graph;
 use dnnc_dialects::tensor::{self, Bsr, Component, Generic, Kernel, SparseArray};
 use dnnc_ir::{
-    AffineMap, Builder, Module, OpId, Pass, Registry, Result, TensorType, Use, Value, attach, define_pass,
+    AffineMap, Builder, Module, OpId, Pass, Registry, Result, TensorType, Use, Value, Verdict, attach,
+    define_pass,
 };
 
 use self::body::Structured;
 pub use self::sparse::MatrixProduct;
 pub(crate) use self::sparse::SPARSE;
+use crate::{Target, TargetOptions, Targets};
 
 /// The algorithm that [`Lower::lower`] stands for.
 pub(crate) const DIRECT: &str = "direct";
@@ -91,12 +95,26 @@ pub(crate) fn attach(registry: &mut Registry) {
 
 define_pass! {
     /// Lowers the graph ops in each kernel to structured ops, by the kernel's algorithm.
-    pub struct LowerKernels = "lower-kernels";
+    pub struct LowerKernels = "lower-kernels" {
+        /// The backend whose own algorithms kernels may have, if any.
+        target: Option<String> = None,
+        ..hardware: TargetOptions,
+    }
 }
 
-impl Pass for LowerKernels {
+impl LowerKernels {
+    pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
+        Ok(Box::new(Lowerer(self.target.map(|name| targets(&name, &self.hardware)).transpose()?)))
+    }
+}
+
+struct Lowerer(Option<Arc<dyn Target>>);
+
+impl Pass for Lowerer {
     fn run(&self, module: &mut Module, registry: &Registry) -> Result {
-        kernels(module).into_iter().try_for_each(|kernel| lower_kernel(module, registry, kernel))
+        kernels(module)
+            .into_iter()
+            .try_for_each(|kernel| lower_kernel(module, registry, self.0.as_deref(), kernel))
     }
 }
 
@@ -106,7 +124,12 @@ pub(crate) fn kernels(module: &Module) -> Vec<OpId> {
     bodies.filter(|op| op.is::<Kernel>()).map(|op| op.id()).collect()
 }
 
-pub(crate) fn lower_kernel(module: &mut Module, registry: &Registry, kernel: OpId) -> Result {
+pub(crate) fn lower_kernel(
+    module: &mut Module,
+    registry: &Registry,
+    target: Option<&dyn Target>,
+    kernel: OpId,
+) -> Result {
     let (body, wanted) = {
         let op = module.op(kernel);
         (op.body(), op.get::<Kernel>().expect("the caller gives a kernel").info.algorithm.clone())
@@ -139,7 +162,13 @@ pub(crate) fn lower_kernel(module: &mut Module, registry: &Registry, kernel: OpI
             applied = true;
             continue;
         }
-        let value = match lower.algorithms(&types).into_iter().find(|algorithm| algorithm.name() == wanted) {
+        let own = target.map(|target| target.algorithms(&operator, &types)).unwrap_or_default();
+        let value = match lower
+            .algorithms(&types)
+            .into_iter()
+            .chain(own)
+            .find(|algorithm| algorithm.name() == wanted)
+        {
             Some(algorithm) => {
                 prepare_weight(module, kernel, operands[1], &*algorithm)?;
                 applied = true;

@@ -63,9 +63,9 @@ impl TargetOptions {
         }
     }
 
-    /// The options for the host, where it runs what a device does not.
+    /// The options for the host, where it runs what a device does not. Tuning concerns the device alone.
     pub fn for_host(&self) -> Self {
-        Self { cpu: self.cpu.clone(), threads: self.threads, tuning: self.tuning.clone(), ..Self::default() }
+        Self { cpu: self.cpu.clone(), threads: self.threads, ..Self::default() }
     }
 }
 
@@ -129,5 +129,14 @@ impl AttributeValue for Sparse {
 
     fn from_attribute(attribute: &Attribute) -> Verdict<Self> {
         String::from_attribute(attribute)?.parse()
+    }
+}
+
+impl RuleOptions {
+    /// The same without the names of a target's own rules, for passes that do not know those.
+    pub fn shared(&self) -> Self {
+        let mut shared = self.clone();
+        shared.disable_rule.retain(|name| crate::rules().any(|rule| rule.name == name));
+        shared
     }
 }

@@ -44,14 +44,19 @@ define_pass! {
 pub fn pipeline(target: &str, options: &PipelineOptions) -> Vec<PassCall> {
     let PipelineOptions { until, hardware, rules } = options.clone();
     let target = target.to_string();
-    let simplify = Simplify { rules: rules.clone() };
+    let simplify =
+        Simplify { target: Some(target.clone()), hardware: hardware.clone(), rules: rules.clone() };
     let fuse = Fuse { target: target.clone(), hardware: hardware.clone(), rules };
     let mut calls = vec![PassCall::named("canonicalize")];
     if options.rules.optimize {
         calls.extend([PassCall::named("cse"), simplify.into()]);
     }
     if until >= Level::Tensor {
-        calls.extend([fuse.into(), LowerKernels.into(), ScheduleKernels { target, hardware }.into()]);
+        calls.extend([
+            fuse.into(),
+            LowerKernels { target: Some(target.clone()), hardware: hardware.clone() }.into(),
+            ScheduleKernels { target, hardware }.into(),
+        ]);
         // Kernels that share a weight, as the steps of a recurrent layer do, must share its packed form.
         calls.push(PassCall::named("cse"));
     }

@@ -8,9 +8,10 @@ use dnnc_dialects::graph::{BatchNorm, Constant, Conv, ConvTranspose, Elementwise
 use dnnc_dialects::scalar::Function;
 use dnnc_ir::{Module, Pass, Registry, Result, Scalar, Verdict, define_pass};
 
-use crate::RuleOptions;
 use crate::eqsat::{Graph, Id, Rule, Site, Term};
 use crate::fold::function_bodies;
+use crate::target::Action;
+use crate::{RuleOptions, TargetOptions, TargetRule, Targets};
 
 /// How often the rules may sweep the e-graph. Two sweeps are nearly always enough.
 const MAX_SWEEPS: usize = 6;
@@ -65,24 +66,43 @@ pub(crate) static RULES: [Rule<()>; 11] = [
 define_pass! {
     /// Simplifies graph ops by equality saturation: folds norms and padding into weights and windows, and removes transposes.
     pub struct Simplify = "simplify" {
+        /// The backend whose own rules apply too, if any.
+        target: Option<String> = None,
+        ..hardware: TargetOptions,
         ..rules: RuleOptions,
     }
 }
 
 impl Simplify {
-    pub(crate) fn prepare(self) -> Verdict<Box<dyn Pass>> {
-        Ok(Box::new(Simplifier(self.rules.checked()?.select(&RULES))))
+    pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
+        let target = self.target.map(|name| targets(&name, &self.hardware)).transpose()?;
+        let own_rules = self.rules.select_own(target.map(|target| target.rules()).unwrap_or_default())?;
+        let rules = self.rules.select(&RULES);
+        Ok(Box::new(Simplifier { rules, own_rules }))
     }
 }
 
-struct Simplifier(Vec<&'static Rule<()>>);
+/// Stands for all of the target's rules that the options allow.
+static OWN_RULES: Rule<Vec<TargetRule>> =
+    Rule::<Vec<TargetRule>>::new("of the target", "", |own, graph, site| {
+        site.equals(own.iter().flat_map(|rule| match &rule.action {
+            Action::Rewrite(rewrite) => rewrite(graph, site),
+            Action::Offer(_) => Vec::new(),
+        }))
+    });
+
+struct Simplifier {
+    rules: Vec<&'static Rule<()>>,
+    own_rules: Vec<TargetRule>,
+}
 
 impl Pass for Simplifier {
     fn run(&self, module: &mut Module, registry: &Registry) -> Result {
         let source = module.clone();
         for body in function_bodies(&source) {
             let mut graph = Graph::new(&source, registry, body);
-            (0..MAX_SWEEPS).all(|_| graph.sweep(&self.0, &()));
+            (0..MAX_SWEEPS)
+                .all(|_| graph.sweep(&self.rules, &()) | graph.sweep(&[&OWN_RULES], &self.own_rules));
             let mut selection = graph.select(|site| Some(cost(&graph, site)))?;
             selection.inherit_locations();
             selection.rebuild(module, |b, chosen| b.op(chosen.site.operator.clone(), &chosen.operands))?;

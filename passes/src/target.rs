@@ -1,12 +1,16 @@
 //! What the shared passes ask of a backend.
 
+mod rules;
+
 use std::sync::Arc;
 
 use dnnc_dialects::tensor::{Layout, Schedule};
-use dnnc_ir::{OpRef, TensorType, Verdict};
+use dnnc_ir::{OpRef, Operator, TensorType, Verdict};
 
-use crate::TargetOptions;
+pub(crate) use self::rules::Action;
+pub use self::rules::{Offer, TargetRule};
 use crate::stage::Stages;
+use crate::{Algorithm, TargetOptions};
 
 /// Gives the target of a name, or says which names there are.
 pub type Targets = Arc<dyn Fn(&str, &TargetOptions) -> Verdict<Arc<dyn Target>> + Send + Sync>;
@@ -19,6 +23,16 @@ pub trait Target: Send + Sync {
     /// The answer may depend on the op's neighbours: it is asked again once the host has taken some away.
     fn support(&self, _op: OpRef<'_>) -> Support {
         Support::IfPlanned
+    }
+
+    /// Its own rewrite rules.
+    fn rules(&self) -> Vec<TargetRule> {
+        Vec::new()
+    }
+
+    /// Its own ways to compute an op whose second operand is a constant, for its rules to [offer](Offer).
+    fn algorithms(&self, _operator: &Operator, _operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
+        Vec::new()
     }
 
     /// The layouts, row-major apart, that are worth trying for a tensor with channels along `axis`.

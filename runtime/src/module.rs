@@ -38,6 +38,8 @@ pub struct CompiledModule {
     pub sample: Vec<(String, Tensor)>,
     /// What its maker says of it, such as a layer's sizes. Profiles and sweeps repeat it.
     pub description: BTreeMap<String, String>,
+    /// If the model is split between targets, the module of each part, for [`Partitioned`](crate::Partitioned).
+    pub parts: Vec<CompiledModule>,
     /// Whatever else is known of it, by name. Running needs none of it.
     pub metadata: BTreeMap<String, Vec<u8>>,
 }

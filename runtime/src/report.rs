@@ -1,7 +1,9 @@
 //! What a run cost, in terms that fit every target.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Fallback;
 use crate::trace::Timeline;
 
 /// What a run cost. A target fills in what it knows; the default says nothing, and allocates nothing.
@@ -15,6 +17,8 @@ pub struct RunReport {
     pub transfer_time: Option<Duration>,
     /// What a cycle simulator counted.
     pub simulation: Option<Simulation>,
+    /// What the target has left to the host, if anything. A backend need not know.
+    pub fallback: Option<Arc<Fallback>>,
     /// What happened when, if [`Probe::timeline`](crate::Probe::timeline) asked for that.
     pub timelines: Vec<Timeline>,
 }

@@ -28,7 +28,7 @@ impl Compiler {
 
         let mut instance = model.instantiate(&self.registry, given, &self.options)?;
         let report = self.lower_and_report(&mut instance)?;
-        let compiled = self.backend.compile(&instance.module, &self.pipeline.hardware);
+        let compiled = self.driver.compile(&instance.module, &self.pipeline.hardware);
         let mut module = compiled.map_err(|diagnostic| instance.error(diagnostic))?;
         module.fixed_inputs = given.deciding();
         report.attach(&mut module);
@@ -67,11 +67,11 @@ impl Compiler {
     fn key(&self, model: &Model, given: &Given<'_>) -> Option<Digest> {
         let mut key = Key::default();
         key.add(this_build()?);
-        key.add((self.backend.name(), self.backend.hardware(&self.pipeline.hardware).ok()?));
+        key.add((self.backend.name(), self.driver.hardware(&self.pipeline.hardware).ok()?));
         let mut pipeline = self.pipeline.clone();
         // Either simulator runs the same code.
         pipeline.hardware.sim = None;
-        key.add(self.backend.pipeline(&pipeline));
+        key.add(self.driver.pipeline(&pipeline));
         // Whatever else a pass or a backend reads, such as a file, must be added here by its contents.
         key.add(&self.tuning);
         model.identify(&mut key, &self.registry, given, &self.options).ok()?;

@@ -3,6 +3,7 @@
 //! `DNNC_SEEDS=100..5000` chooses the programs, and `make soak` runs many. A failure prints its seed and its IR.
 
 mod erratic;
+mod fussy;
 mod program;
 mod steps;
 
@@ -58,6 +59,11 @@ fn any_kernels_layouts_and_schedules_match_the_interpreter() {
         }
         Err("every schedule was refused".into())
     });
+}
+
+#[test]
+fn any_partition_matches_the_interpreter() {
+    for_each_seed(|trial| fussy::check(&trial.program, trial.rng.u64(..)));
 }
 
 /// The tests above are only as good as the programs and the bounds.

@@ -6,9 +6,12 @@ mod differential;
 mod levels;
 mod onnx;
 mod oracle;
+mod partition;
+mod picky;
 mod rules;
 mod session;
 mod stages;
+mod target_rules;
 
 use dnnc::ops::Conv;
 use dnnc::{DType, GraphBuilder, Model, Options, Result, Tensor};

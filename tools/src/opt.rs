@@ -90,7 +90,8 @@ impl Driver<'_> {
             self.timing.add(report.name, report.elapsed);
             if self.arguments.mlir_print_ir_after_all {
                 let text = text::print(report.module, self.arguments.print_options());
-                console::err(&format!("// -----// IR Dump After {} //----- //\n{text}\n", report.name));
+                let part = report.part.map(|part| format!(" (part {part})")).unwrap_or_default();
+                console::err(&format!("// -----// IR Dump After {}{part} //----- //\n{text}\n", report.name));
             }
         })?;
         Ok(module)

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT};
-use dnnc_ir::{Diagnostic, Location, Module, Result, Verdict};
+use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT, unplaced};
+use dnnc_ir::{Module, Result, Verdict};
 use dnnc_passes::cpu::CpuTarget;
 use dnnc_passes::{HardwareOption, Target, TargetOptions};
 use dnnc_runtime::host::{self, HostExecutable, Program};
@@ -22,6 +22,10 @@ impl Backend for HostBackend {
 
     fn summary(&self) -> &'static str {
         "Machine code for a CPU, through LLVM."
+    }
+
+    fn is_host(&self) -> bool {
+        true
     }
 
     fn options(&self) -> &'static [HardwareOption] {
@@ -87,8 +91,4 @@ fn cpu(options: &TargetOptions) -> Result<Cpu, CpuError> {
 
 fn threads(options: &TargetOptions) -> usize {
     options.threads.unwrap_or_else(|| ThreadPool::available_threads().get())
-}
-
-fn unplaced(message: impl std::fmt::Display) -> Diagnostic {
-    Diagnostic::new(&Location::Unknown, message)
 }

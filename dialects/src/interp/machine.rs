@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use dnnc_ir::func::{self, Call};
+use dnnc_ir::func::{self, Call, Part};
 use dnnc_ir::{Effect, OpRef, RegionId, Registry, Result, Tensor, Type, Value, attach};
 
 use super::{Application, Datum, Evaluate, Frame, Outcome, Slot};
@@ -180,7 +180,7 @@ pub(super) fn run_op(registry: &Registry, op: OpRef<'_>, operands: &[Tensor]) ->
 }
 
 pub(super) fn register(registry: &mut Registry) {
-    attach!(registry, dyn Interpret: Call);
+    attach!(registry, dyn Interpret: Call, Part);
 }
 
 impl Interpret for Call {
@@ -190,6 +190,18 @@ impl Interpret for Call {
         Ok(Box::new(move |frame| {
             let values = callee(frame, frame.get_all(&operands))?;
             frame.set_all(&results, values);
+            Ok(())
+        }))
+    }
+}
+
+impl Interpret for Part {
+    fn plan<'m>(&'m self, op: OpRef<'m>, planner: &mut Planner<'m>) -> Result<Step<'m>> {
+        let (operands, results) = (planner.slots(op.operands()), planner.slots(op.results()));
+        let (registry, module) = (planner.registry, Part::module(op));
+        Ok(Box::new(move |frame| {
+            let values = super::run(registry, &module, &frame.tensors(&operands))?;
+            frame.set_all(&results, values.into_iter().map(Datum::Tensor));
             Ok(())
         }))
     }

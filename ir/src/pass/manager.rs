@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::registry::Expansion;
 use super::{Pass, PassCall, PassRegistry};
-use crate::{Location, Module, Registry, Result, Verdict, verify};
+use crate::func::Part;
+use crate::{Location, Module, Registry, Result, Verdict, define_pass, verify};
 
 /// How deep named pipelines may include one another.
 const MAX_DEPTH: usize = 32;
@@ -14,15 +15,42 @@ const MAX_DEPTH: usize = 32;
 pub struct PassReport<'a> {
     /// The pass's name.
     pub name: &'a str,
-    /// What it made.
+    /// Which [`Part`] it worked on, by position, if not on the whole.
+    pub part: Option<usize>,
+    /// What it made: the whole, or that part's module.
     pub module: &'a Module,
     /// How long it took.
     pub elapsed: Duration,
 }
 
+define_pass! {
+    /// Runs a pipeline on the module of each part that is for one target.
+    pub struct OnParts = "on-parts" {
+        /// The target.
+        target: String,
+        /// The pipeline's text.
+        pipeline: String,
+        /// Whether a module that has no parts is itself such a part.
+        or_whole: bool = false,
+    }
+}
+
+impl OnParts {
+    /// For the parts of that target, and not for a whole module.
+    pub fn new(target: &str, pipeline: &[PassCall]) -> Self {
+        let calls: Vec<String> = pipeline.iter().map(PassCall::to_string).collect();
+        Self { target: target.into(), pipeline: calls.join(","), or_whole: false }
+    }
+}
+
+enum Step {
+    Pass(Box<dyn Pass>),
+    Nested(OnParts, PassManager),
+}
+
 /// Passes that are ready to run, on any number of modules.
 pub struct PassManager {
-    passes: Vec<(PassCall, Box<dyn Pass>)>,
+    passes: Vec<(PassCall, Step)>,
 }
 
 impl PassManager {
@@ -36,11 +64,16 @@ impl PassManager {
     fn extend(&mut self, registry: &PassRegistry, calls: &[PassCall], depth: usize) -> Verdict {
         for call in calls {
             match registry.expand(call)? {
-                Expansion::Pass(pass) => self.passes.push((call.clone(), pass)),
-                Expansion::Pipeline(_) if depth == MAX_DEPTH => {
+                Expansion::Pass(pass) => self.passes.push((call.clone(), Step::Pass(pass))),
+                _ if depth == MAX_DEPTH => {
                     return Err(format!("pipeline '{}' includes itself", call.name));
                 }
                 Expansion::Pipeline(inner) => self.extend(registry, &inner, depth + 1)?,
+                Expansion::Nested(parts) => {
+                    let mut inner = Self { passes: Vec::new() };
+                    inner.extend(registry, &PassCall::parse_pipeline(&parts.pipeline)?, depth + 1)?;
+                    self.passes.push((call.clone(), Step::Nested(parts, inner)));
+                }
             }
         }
         Ok(())
@@ -63,16 +96,57 @@ impl PassManager {
         registry: &Registry,
         mut observer: impl FnMut(PassReport<'_>),
     ) -> Result {
-        for (PassCall { name, .. }, pass) in &self.passes {
-            let start = Instant::now();
-            pass.run(module, registry)?;
-            observer(PassReport { name, module, elapsed: start.elapsed() });
+        self.run_on(module, None, registry, &mut observer)
+    }
+
+    fn run_on(
+        &self,
+        module: &mut Module,
+        part: Option<usize>,
+        registry: &Registry,
+        observer: &mut dyn FnMut(PassReport<'_>),
+    ) -> Result {
+        for (PassCall { name, .. }, step) in &self.passes {
+            match step {
+                Step::Pass(pass) => {
+                    let start = Instant::now();
+                    pass.run(module, registry)?;
+                    observer(PassReport { name, part, module, elapsed: start.elapsed() });
+                }
+                Step::Nested(OnParts { or_whole, .. }, inner) if Part::all(module).next().is_none() => {
+                    if *or_whole {
+                        inner.run_on(module, part, registry, observer)?;
+                    }
+                    continue;
+                }
+                Step::Nested(OnParts { target, .. }, inner) => {
+                    inner.run_on_parts(module, target, registry, observer)?
+                }
+            }
             verify(module, registry).map_err(|error| {
                 error.with_note(
                     &Location::Unknown,
                     format!("pass '{name}' made this invalid IR, which is a bug"),
                 )
             })?;
+        }
+        Ok(())
+    }
+
+    fn run_on_parts(
+        &self,
+        module: &mut Module,
+        target: &str,
+        registry: &Registry,
+        observer: &mut dyn FnMut(PassReport<'_>),
+    ) -> Result {
+        let parts = Part::all(module).enumerate().filter(|(_, (_, part))| part.target == target);
+        for (position, op) in parts.map(|(position, (op, _))| (position, op.id())).collect::<Vec<_>>() {
+            let mut contents = Part::module(module.op(op));
+            // Otherwise each weight would outlive its repacking.
+            Part::set_module(module, op, &Module::default());
+            self.run_on(&mut contents, Some(position), registry, observer)?;
+            Part::set_module(module, op, &contents);
         }
         Ok(())
     }

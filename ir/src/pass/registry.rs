@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Pass, PassCall, PassOption, PassOptions};
+use super::{OnParts, Pass, PassCall, PassOption, PassOptions};
 use crate::diagnostic::suggestion;
 use crate::{Attributes, Verdict};
 
@@ -11,6 +11,7 @@ use crate::{Attributes, Verdict};
 pub(super) enum Expansion {
     Pass(Box<dyn Pass>),
     Pipeline(Vec<PassCall>),
+    Nested(OnParts),
 }
 
 type Constructor = dyn Fn(&Attributes) -> Verdict<Expansion> + Send + Sync;
@@ -45,13 +46,12 @@ impl PassRegistry {
         &mut self,
         make: impl Fn(O) -> Verdict<Box<dyn Pass>> + Send + Sync + 'static,
     ) {
-        let info = PassInfo {
-            name: O::NAME.into(),
-            summary: O::SUMMARY.into(),
-            options: O::options(),
-            is_pipeline: false,
-        };
-        self.insert(info, move |options| make(O::from_attributes(options)?).map(Expansion::Pass));
+        self.insert_declared(move |options| make(options).map(Expansion::Pass));
+    }
+
+    /// Adds [`OnParts`], which the pass manager runs itself.
+    pub(crate) fn add_on_parts(&mut self) {
+        self.insert_declared(|options| Ok(Expansion::Nested(options)));
     }
 
     /// Adds a name for a list of passes and pipelines. To read the options, declare them with
@@ -79,6 +79,19 @@ impl PassRegistry {
         })?;
         let kind = if info.is_pipeline { "pipeline" } else { "pass" };
         constructor(&call.options).map_err(|cause| format!("{kind} '{name}': {cause}"))
+    }
+
+    fn insert_declared<O: PassOptions>(
+        &mut self,
+        expand: impl Fn(O) -> Verdict<Expansion> + Send + Sync + 'static,
+    ) {
+        let info = PassInfo {
+            name: O::NAME.into(),
+            summary: O::SUMMARY.into(),
+            options: O::options(),
+            is_pipeline: false,
+        };
+        self.insert(info, move |options| expand(O::from_attributes(options)?));
     }
 
     fn insert(

@@ -46,7 +46,10 @@ impl<'m> Graph<'m> {
     ///
     /// `cost` gives `None` for a node that may not be chosen. It is not asked about leaves and constants,
     /// which are free, nor about nodes that nothing could use.
-    pub fn select<'g>(&'g self, mut cost: impl FnMut(Site<'g>) -> Option<f64>) -> Result<Selection<'g, 'm>> {
+    pub(crate) fn select<'g>(
+        &'g self,
+        mut cost: impl FnMut(Site<'g>) -> Option<f64>,
+    ) -> Result<Selection<'g, 'm>> {
         let mut classes: IndexSet<Id> = self.root_uses().map(|(_, _, value)| self.class(value)).collect();
         let roots: Vec<usize> = (0..classes.len()).collect();
         let (mut nodes, mut problem) = (Vec::new(), Vec::new());

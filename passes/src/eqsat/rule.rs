@@ -9,16 +9,19 @@ use dnnc_ir::{Operator, Scalar, Verdict};
 
 use super::{Graph, Id, Site};
 use crate::lower::SPARSE;
-use crate::{RuleOptions, Sparse};
+use crate::{RuleOptions, Sparse, TargetRule};
 
 /// An expression over classes of the e-graph.
 #[derive(Clone)]
-pub(crate) enum Term {
+pub enum Term {
+    /// The value of a class.
     Class(Id),
+    /// An op on other terms.
     Apply(Operator, Vec<Term>),
 }
 
 impl Term {
+    /// An op on other terms or on classes.
     pub fn new<T: Into<Term>>(operator: impl Into<Operator>, operands: impl IntoIterator<Item = T>) -> Self {
         Self::Apply(operator.into(), operands.into_iter().map(Into::into).collect())
     }
@@ -35,7 +38,7 @@ pub(crate) struct Equality(pub Term, pub Term);
 
 impl Site<'_> {
     /// States that each of the terms equals this node.
-    pub fn equals(self, terms: impl IntoIterator<Item = Term>) -> Vec<Equality> {
+    pub(crate) fn equals(self, terms: impl IntoIterator<Item = Term>) -> Vec<Equality> {
         terms.into_iter().map(|term| Equality(self.class.into(), term)).collect()
     }
 }
@@ -82,8 +85,8 @@ impl<C> Rule<C> {
 }
 
 impl RuleOptions {
-    /// Refuses to turn off a rule that does not exist, and options that contradict one another.
-    pub(crate) fn checked(self) -> Verdict<Self> {
+    /// Refuses to turn off a rule that is neither shared nor the target's `own`, and options that contradict one another.
+    fn check(&self, own: &[TargetRule]) -> Verdict {
         if let Some(share) =
             self.sparsity_threshold.map(Scalar::to_f64).filter(|share| !(0.0..=1.0).contains(share))
         {
@@ -95,17 +98,30 @@ impl RuleOptions {
             let cause = if self.strict_math { "strict math" } else { "turning off the rule 'sparse'" };
             return Err(format!("{block} blocks skip weights that are zero, which {cause} forbids"));
         }
-        let names: Vec<&str> = crate::rules().filter(|rule| rule.optional).map(|rule| rule.name).collect();
+        let shared = crate::rules().filter(|rule| rule.optional).map(|rule| rule.name);
+        let names: Vec<&str> = shared
+            .map(|name| name as &str)
+            .chain(own.iter().filter(|rule| rule.optional).map(|rule| &*rule.name))
+            .collect();
         match self.disable_rule.iter().find(|name| !names.contains(&name.as_str())) {
             Some(unknown) => Err(format!("unknown rule '{unknown}'; expected one of: {}", names.join(", "))),
-            None => Ok(self),
+            None => Ok(()),
         }
     }
 
     pub(crate) fn allows(&self, rule: &RuleInfo) -> bool {
-        let refused =
-            (self.strict_math && rule.rounds) || self.disable_rule.iter().any(|name| name == rule.name);
-        !rule.optional || (self.optimize && !refused)
+        !rule.optional || self.wants(rule.name, rule.rounds)
+    }
+
+    /// Checks the options, and gives those of a target's own rules that they allow.
+    pub(crate) fn select_own(&self, mut own: Vec<TargetRule>) -> Verdict<Vec<TargetRule>> {
+        self.check(&own)?;
+        own.retain(|rule| !rule.optional || self.wants(&rule.name, rule.rounds));
+        Ok(own)
+    }
+
+    fn wants(&self, name: &str, rounds: bool) -> bool {
+        self.optimize && !(self.strict_math && rounds) && self.disable_rule.iter().all(|other| other != name)
     }
 
     pub(crate) fn select<'r, C>(&self, rules: &'r [Rule<C>]) -> Vec<&'r Rule<C>> {

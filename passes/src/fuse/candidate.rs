@@ -18,6 +18,8 @@ pub(super) struct Candidate {
     pub members: Arc<[OpId]>,
     pub algorithm: String,
     pub result: TensorType,
+    /// The price that a target's rule has put on it.
+    pub cycles: Option<u64>,
 }
 
 impl Spelled for Candidate {

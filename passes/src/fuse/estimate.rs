@@ -41,6 +41,10 @@ impl<'g, 'm> Estimator<'g, 'm> {
             return (site.operator.is::<View>() || site.operator.is::<Join>()).then_some(0.0);
         }
         let (graph, target) = (self.graph, self.target);
+        if let Some(cycles) = candidate.and_then(|candidate| candidate.cycles) {
+            let mut classes = site.children.iter().chain([&site.class]);
+            return classes.all(|&class| graph.ty(class).encoding().is_none()).then_some(cycles as f64);
+        }
         let signature = Signature {
             ops: candidate.map(|candidate| numbered(graph.source, candidate)).unwrap_or_default(),
             algorithm: candidate.map(|candidate| candidate.algorithm.clone()).unwrap_or_default(),
@@ -85,7 +89,7 @@ fn plan(
         Some(candidate) => candidate.build(b, graph.source, &operands, info),
         None => copy_kernel(b, operands[0], signature.result.clone().into(), info),
     };
-    lower_kernel(&mut module, graph.registry(), kernel).ok()?;
+    lower_kernel(&mut module, graph.registry(), Some(target), kernel).ok()?;
     // An operand that is not an input is a weight that the algorithm has transformed.
     let is_constant =
         |operand| operands.iter().position(|&input| input == operand).is_none_or(|at| signature.inputs[at].1);

@@ -41,7 +41,10 @@ impl<'g, 'm> Group<'g, 'm> {
 
     /// The candidate that a node is, if it may grow further.
     fn of(graph: &'g Graph<'m>, site: Site<'g>) -> Option<(Self, &'g Candidate)> {
-        let candidate = site.operator.get::<Candidate>().filter(|candidate| candidate.algorithm == DIRECT)?;
+        let candidate = site
+            .operator
+            .get::<Candidate>()
+            .filter(|candidate| candidate.algorithm == DIRECT && candidate.cycles.is_none())?;
         Some((Self { graph, members: candidate.members.to_vec() }, candidate))
     }
 
@@ -126,7 +129,10 @@ impl<'g, 'm> Group<'g, 'm> {
     fn term(self) -> Term {
         let children: Vec<_> = self.inputs().map(|input| self.graph.class(input)).collect();
         let result = self.ty(self.result()).clone();
-        Term::new(Candidate { members: self.members.into(), algorithm: DIRECT.into(), result }, children)
+        Term::new(
+            Candidate { members: self.members.into(), algorithm: DIRECT.into(), result, cycles: None },
+            children,
+        )
     }
 
     fn anchors(&self) -> Vec<OpRef<'m>> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use dnnc_dialects::tensor::Layout;
 use dnnc_ir::{Diagnostic, Location, Module, PassCall, PassManager, PassOptions, PassRegistry, Registry};
-use dnnc_ir::{OpRef, Result, TensorType};
+use dnnc_ir::{OpRef, Operator, Result, TensorType};
 use indexmap::IndexMap;
 
 use super::kernel::info;
@@ -19,7 +19,7 @@ use crate::fuse::Fuse;
 use crate::lower::kernels;
 use crate::schedule::ScheduleKernels;
 use crate::stage::{Stages, flatten};
-use crate::{Plan, Support, Target};
+use crate::{Algorithm, Plan, Support, Target, TargetRule};
 
 /// Some kernels that are to be avoided.
 #[derive(Clone, PartialEq)]
@@ -129,6 +129,14 @@ struct Biased {
 impl Target for Biased {
     fn support(&self, op: OpRef<'_>) -> Support {
         self.target.support(op)
+    }
+
+    fn rules(&self) -> Vec<TargetRule> {
+        self.target.rules()
+    }
+
+    fn algorithms(&self, operator: &Operator, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
+        self.target.algorithms(operator, operands)
     }
 
     fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {

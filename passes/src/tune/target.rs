@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use dnnc_dialects::tensor::Layout;
-use dnnc_ir::{Module, OpRef, TensorType};
+use dnnc_ir::{Module, OpRef, Operator, TensorType};
 
 use super::kernel::{is_open, parse, scheduled};
 use super::key::key;
 use super::{Record, Records};
 use crate::emit::emit_kernel;
 use crate::stage::Stages;
-use crate::{Plan, Support, Target};
+use crate::{Algorithm, Plan, Support, Target, TargetRule};
 
 /// A target that plans the kernels that have been tuned from their records, and leaves the rest to another.
 pub struct Tuned {
@@ -46,6 +46,14 @@ pub(super) fn follow(target: &dyn Target, kernel: &Stages, record: &Record) -> O
 impl Target for Tuned {
     fn support(&self, op: OpRef<'_>) -> Support {
         self.target.support(op)
+    }
+
+    fn rules(&self) -> Vec<TargetRule> {
+        self.target.rules()
+    }
+
+    fn algorithms(&self, operator: &Operator, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
+        self.target.algorithms(operator, operands)
     }
 
     fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {

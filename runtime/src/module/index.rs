@@ -28,6 +28,8 @@ pub(super) struct Index {
     #[serde(default)]
     description: BTreeMap<String, String>,
     metadata: BTreeMap<String, Blob>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<Index>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -47,18 +49,24 @@ struct StoredTensor {
 impl Index {
     /// A module's index, and its blobs in the order of the file.
     pub(super) fn encode(module: &CompiledModule) -> (Vec<u8>, Vec<&[u8]>) {
+        let mut layout = Layout::default();
+        let index = Self::new(module, &mut layout);
+        (serde_json::to_vec(&index).expect("an index is plain data"), layout.blobs)
+    }
+
+    fn new<'a>(module: &'a CompiledModule, layout: &mut Layout<'a>) -> Self {
         let CompiledModule {
             target,
             signature,
             fixed_inputs,
             code,
             constants,
+            parts,
+            metadata,
             sample,
             description,
-            metadata,
         } = module;
-        let mut layout = Layout::default();
-        let index = Self {
+        Self {
             target: target.clone(),
             signature: signature.clone(),
             fixed_inputs: layout.named(fixed_inputs),
@@ -67,8 +75,8 @@ impl Index {
             code: code.iter().map(|part| layout.blob(part)).collect(),
             metadata: metadata.iter().map(|(name, value)| (name.clone(), layout.blob(value))).collect(),
             constants: constants.iter().map(|constant| layout.tensor(constant)).collect(),
-        };
-        (serde_json::to_vec(&index).expect("an index is plain data"), layout.blobs)
+            parts: parts.iter().map(|part| Self::new(part, layout)).collect(),
+        }
     }
 
     /// The module whose blobs lie in this range of a file.
@@ -76,6 +84,11 @@ impl Index {
         let data = Data { file, range };
         Ok(CompiledModule {
             target: self.target,
+            parts: self
+                .parts
+                .into_iter()
+                .map(|part| part.read(file, data.range.clone()))
+                .collect::<io::Result<_>>()?,
             signature: self.signature,
             fixed_inputs: data.named(self.fixed_inputs)?,
             sample: data.named(self.sample)?,

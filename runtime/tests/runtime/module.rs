@@ -15,6 +15,11 @@ fn ramp(len: usize) -> Tensor {
 
 fn sample() -> CompiledModule {
     CompiledModule {
+        parts: vec![CompiledModule {
+            target: "inner".into(),
+            code: vec![b"a part".into()],
+            ..Default::default()
+        }],
         target: "elsewhere".into(),
         signature: Signature {
             inputs: vec![TensorSpec::new("x \"\n", DType::BF16, &[2, 0])],

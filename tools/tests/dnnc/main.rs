@@ -117,6 +117,18 @@ fn bad_models() {
 }
 
 #[test]
+fn a_trace_has_a_span_for_each_kernel() {
+    let folder = Folder::new();
+    folder.json("run layer.mlir -i in.npz -O0 --trace trace.json");
+    let trace: Value =
+        serde_json::from_slice(&fs::read(folder.0.path().join("trace.json")).unwrap()).unwrap();
+    let spans: Vec<&Value> =
+        trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").collect();
+    assert_eq!(Vec::from_iter(spans.iter().map(|span| &span["args"]["nodes"])), ["product", "sum", "relu"]);
+    assert!(spans.is_sorted_by_key(|span| span["ts"].as_f64().unwrap()));
+}
+
+#[test]
 fn bad_inputs() {
     let transcript = Folder::new().transcript(&[
         "run layer.mlir",
@@ -140,6 +152,9 @@ fn wrong_calls() {
         "rune layer.mlir",
         "run layer.mlir --target opencl",
         "bench layer.mlir --dim batch",
+        "bench layer.mlir --sim sc",
+        "bench layer.mlir --target interp --cpu x86-64",
+        "run layer.mlir -i in.npz --target interp --trace trace.json",
         "bench layer.mlir --threads 0",
         "compile layer.mlir",
         "compile layer.mlir --emit shared",

@@ -1,6 +1,6 @@
 //! What a run cost, for every command that runs a model.
 
-use dnnc::{Counter, Layer, RunReport, Simulation};
+use dnnc::{Counter, Direction, Fallback, Layer, RunReport, Simulation, Transfer};
 use serde_json::{Value, json};
 
 use crate::bench::ms;
@@ -22,7 +22,7 @@ pub fn times(report: &RunReport) -> Reply {
 
 /// All of a report that is the same for each run.
 pub fn reply(report: &RunReport) -> Reply {
-    let mut reply = Reply { text: String::new(), json: json!({ "host_kernels": 0 }) };
+    let mut reply = fallback(report.fallback.as_deref().unwrap_or(&Fallback::default()));
     if let Some(device) = &report.device {
         reply.append(Reply {
             text: format!("device: {}\n", printable(device)),
@@ -33,6 +33,25 @@ pub fn reply(report: &RunReport) -> Reply {
         reply.append(Reply { text: simulation_text(simulation), json: simulation_json(simulation) });
     }
     reply
+}
+
+/// Which nodes run on the host and why, and what is copied because of that.
+pub fn fallback(Fallback { host_kernels, refusals, transfers }: &Fallback) -> Reply {
+    let mut text: String = refusals.iter().map(|refusal| printable(refusal) + "\n").collect();
+    if *host_kernels > 0 {
+        let bytes =
+            |way| transfers.iter().filter(|each| each.direction == way).map(|each| each.bytes).sum::<usize>();
+        let (there, back) = (bytes(Direction::ToDevice), bytes(Direction::ToHost));
+        text += &format!(
+            "{host_kernels} kernel(s) on the host; {there} bytes go to the device, and {back} come back\n"
+        );
+    }
+    let transfer = |Transfer { part, direction, tensor, bytes }: &Transfer| json!({ "name": tensor.name, "part": part, "direction": direction, "bytes": bytes });
+    let transfers = Value::from_iter(transfers.iter().map(transfer));
+    Reply {
+        text,
+        json: json!({ "host_kernels": host_kernels, "refusals": refusals, "transfers": transfers }),
+    }
 }
 
 fn simulation_text(simulation: &Simulation) -> String {

@@ -1,9 +1,9 @@
 //! `dnnc inspect`.
 
-use dnnc::{KernelReport, Placement, Report};
+use dnnc::{Direction, KernelReport, Placement, Report, Transfer};
 use serde_json::{Value, json};
 
-use crate::{Reply, printable, spec_json};
+use crate::{Reply, cost, printable, spec_json};
 
 pub fn reply(report: &Report) -> Reply {
     let mut lines = Vec::new();
@@ -15,9 +15,13 @@ pub fn reply(report: &Report) -> Reply {
         lines.extend(describe(kernel));
     }
     lines.push(String::new());
+    lines.extend(report.fallback.transfers.iter().map(|Transfer { part, direction, tensor, bytes }| {
+        let way = if *direction == Direction::ToDevice { "to" } else { "from" };
+        format!("transfer {way} part{part}: {}, {tensor}, {}", tensor.name, size(*bytes))
+    }));
     lines.push(format!(
         "{} kernel(s) on {}; weights {}; arena {}, for at most {} alive at once",
-        report.kernels.len(),
+        report.kernels.iter().filter(|kernel| kernel.target == report.target).count(),
         report.target,
         size(report.weight_bytes),
         size(report.arena_bytes),
@@ -32,7 +36,9 @@ pub fn reply(report: &Report) -> Reply {
         "arena_bytes": report.arena_bytes,
         "live_bytes": report.live_bytes,
     });
-    Reply { text: lines.iter().map(|line| printable(line) + "\n").collect(), json }
+    let mut reply = Reply { text: lines.iter().map(|line| printable(line) + "\n").collect(), json };
+    reply.append(cost::fallback(&report.fallback));
+    reply
 }
 
 fn describe(kernel: &KernelReport) -> Vec<String> {

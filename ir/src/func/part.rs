@@ -1,0 +1,106 @@
+//! Parts: modules within a module, each for a target of its own.
+
+use rustc_hash::FxHashSet;
+
+use super::{entry, expect_types};
+use crate::{
+    Effect, InsertionPoint, Module, Op, OpId, OpRef, Result, Results, Type, Value, ValueMap, Verdict,
+};
+use crate::{define_attribute, define_op};
+
+define_op! {
+    /// Holds a module for one target, and runs its entry function on the operands.
+    ///
+    /// The module has its own functions and sees nothing around it. To work on it, [take it out](Part::module).
+    pub struct Part = "func.part" {
+        /// The target that runs it.
+        target: String,
+        /// Why it is not left to the model's own target.
+        refusals: Vec<Refusal> = Vec::new(),
+    }
+}
+
+define_attribute! {
+    /// Some ops that a target does not run.
+    pub struct Refusal = "func.refusal" {
+        /// The name that they have.
+        op: String,
+        /// The model's nodes that they come from.
+        nodes: Vec<String> = Vec::new(),
+        /// Why not.
+        reason: String,
+    }
+}
+
+impl Op for Part {
+    fn infer(&self, types: &[Type]) -> Verdict<Results> {
+        types.iter().try_for_each(|ty| ty.tensor().map(drop))?;
+        Ok(Results::Declared)
+    }
+
+    fn regions(&self) -> usize {
+        1
+    }
+
+    fn is_isolated(&self) -> bool {
+        true
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Write
+    }
+}
+
+impl Part {
+    /// The parts of a module, in the order in which they run.
+    pub fn all(module: &Module) -> impl Iterator<Item = (OpRef<'_>, &Self)> {
+        let ops = super::functions(module).flat_map(|(function, _)| module.ops(function.body()));
+        ops.filter_map(|op| Some((op, op.get::<Self>()?)))
+    }
+
+    /// A copy of the module that a verified part holds. It shares the weights.
+    pub fn module(part: OpRef<'_>) -> Module {
+        let mut module = Module::default();
+        let end = InsertionPoint::End(module.body());
+        for function in part.module().ops(part.body()) {
+            module.copy_from(part.module(), function.id(), end, &mut ValueMap::new());
+        }
+        module
+    }
+
+    /// Makes a part hold a copy of `contents`, in place of what it held.
+    pub fn set_module(module: &mut Module, part: OpId, contents: &Module) {
+        let region = module.op(part).body();
+        module.op_ids(region).into_iter().for_each(|function| module.erase(function));
+        for function in contents.ops(contents.body()) {
+            module.copy_from(contents, function.id(), InsertionPoint::End(region), &mut ValueMap::new());
+        }
+    }
+
+    /// Checks a part's module with `verify`, and the part against that module.
+    pub(crate) fn verify_module(part: OpRef<'_>, verify: impl FnOnce(&Module) -> Result) -> Result {
+        let outer = part.module();
+        if !outer.arguments(part.body()).is_empty() {
+            return Err(part.error("holds a module, so its region takes no arguments"));
+        }
+        for function in outer.ops(part.body()) {
+            let mut defined = FxHashSet::<Value>::default();
+            for op in function.walk() {
+                if let Some(position) = op.operands().iter().position(|operand| !defined.contains(operand)) {
+                    return Err(op.error(format!("takes operand {position} from outside 'func.part'")));
+                }
+                defined.extend(op.results());
+                defined.extend(op.regions().iter().flat_map(|&region| outer.arguments(region)));
+            }
+        }
+
+        let module = Self::module(part);
+        verify(&module)?;
+        let (_, main) = entry(&module).map_err(|_| part.error("holds no function @main"))?;
+        let results = outer.types(part.results());
+        expect_types("operands", &outer.types(part.operands()), &main.function_type.inputs)
+            .and_then(|()| expect_types("results", &results, &main.function_type.results))
+            .and_then(|()| results.iter().try_for_each(|ty| ty.tensor().map(drop)))
+            .map_err(|cause| part.error(cause))
+    }
+}

@@ -1,0 +1,74 @@
+//! The rewrite rules that a target adds to the shared ones.
+
+use std::sync::Arc;
+
+use dnnc_ir::{Module, OpId};
+
+use crate::eqsat::{Graph, Site, Term};
+
+type Rewrite = dyn Fn(&Graph<'_>, Site<'_>) -> Vec<Term> + Send + Sync;
+type Offers = dyn Fn(&Module, &[OpId]) -> Vec<Offer> + Send + Sync;
+
+/// A rule of one target's own. `--disable-rule`, `-O0` and `--strict-math` treat it as they do the shared ones.
+#[derive(Clone)]
+pub struct TargetRule {
+    pub(crate) name: String,
+    pub(crate) rounds: bool,
+    pub(crate) optional: bool,
+    pub(crate) action: Action,
+}
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    Rewrite(Arc<Rewrite>),
+    Offer(Arc<Offers>),
+}
+
+/// A kernel that a target would like to be considered.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    /// Its ops, in any order. It is ignored unless one gives the result, and nothing outside needs another's.
+    pub members: Vec<OpId>,
+    /// `direct`, or one of the shared or the [target's](crate::Target::algorithms) algorithms. With
+    /// [`Offer::cycles`] it is any name that the backend's own passes understand.
+    pub algorithm: String,
+    /// Its time on row-major tensors, if that is not to be found by lowering it and [planning](crate::Target::plan).
+    pub cycles: Option<u64>,
+}
+
+impl TargetRule {
+    /// A rule for `simplify`, which gives terms that equal a node. The form that touches the fewest elements wins.
+    ///
+    /// The terms may have ops of the backend's own, with [`Lower`](crate::Lower) attached.
+    pub fn graph(
+        name: impl Into<String>,
+        rewrite: impl Fn(&Graph<'_>, Site<'_>) -> Vec<Term> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name.into(), Action::Rewrite(Arc::new(rewrite)))
+    }
+
+    /// A rule for `fuse`, which is shown each op alone and each group of ops that could be a kernel, and offers
+    /// kernels with the same result. That is the last op's.
+    pub fn kernels(
+        name: impl Into<String>,
+        offers: impl Fn(&Module, &[OpId]) -> Vec<Offer> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name.into(), Action::Offer(Arc::new(offers)))
+    }
+
+    /// States that it changes rounding by more than reordering a sum does.
+    #[must_use]
+    pub fn rounding(self) -> Self {
+        Self { rounds: true, ..self }
+    }
+
+    /// States that the target cannot do without it.
+    #[must_use]
+    pub fn required(self) -> Self {
+        Self { optional: false, ..self }
+    }
+
+    fn new(name: String, action: Action) -> Self {
+        Self { name, rounds: false, optional: true, action }
+    }
+}

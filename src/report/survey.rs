@@ -1,0 +1,96 @@
+//! Gathers a report from a module as it goes through its pipeline. No one level knows all of it, and a
+//! backend need not pass through every level, so of each fact the last sighting counts.
+
+use std::collections::HashMap;
+
+use dnnc_dialects::loops::{Arena, Constant, Launch};
+use dnnc_dialects::tensor::{Generic, Kernel, KernelInfo, Layout};
+use dnnc_ir::{Module, OpRef, Value};
+use dnnc_passes::stage::Work;
+
+use super::{KernelReport, Placement, Report, every, kernel_name};
+
+/// What has been seen of one module.
+#[derive(Default)]
+pub(super) struct Survey {
+    /// Each kernel and its nodes, in the order of a run.
+    kernels: Vec<(KernelInfo, Vec<String>)>,
+    choices: HashMap<String, Choices>,
+    arena_bytes: usize,
+    live_bytes: usize,
+    weight_bytes: usize,
+}
+
+/// What only the tensor level knows of a kernel.
+#[derive(Default)]
+struct Choices {
+    operands: Vec<Placement>,
+    result: Option<Placement>,
+    schedules: Vec<String>,
+    work: Option<Work>,
+}
+
+impl Choices {
+    fn of(kernel: OpRef<'_>) -> Self {
+        let module = kernel.module();
+        let placement = |&value: &Value| {
+            let ty = module.tensor_type(value);
+            Placement { dtype: ty.dtype(), shape: ty.shape().to_vec(), layout: Layout::of(ty).to_string() }
+        };
+        let schedules =
+            every::<Generic>(module, kernel.body()).filter_map(|(_, nest)| nest.schedule.as_ref());
+        Self {
+            operands: kernel.operands().iter().map(placement).collect(),
+            result: kernel.results().first().map(placement),
+            schedules: schedules.map(ToString::to_string).collect(),
+            work: Work::of(kernel),
+        }
+    }
+}
+
+impl Survey {
+    pub fn observe(&mut self, module: &Module) {
+        let top = module.body();
+        let sighting = |op: OpRef<'_>| {
+            let info = op.get::<Kernel>().map(|op| &op.info).or(op.get::<Launch>().map(|op| &op.info))?;
+            Some((info.clone(), op.location().nodes().map(String::from).collect()))
+        };
+        let kernels: Vec<_> = module.walk(top).filter_map(sighting).collect();
+        if !kernels.is_empty() {
+            self.kernels = kernels;
+        }
+        let choices =
+            every::<Kernel>(module, top).map(|(op, kernel)| (kernel.info.name.clone(), Choices::of(op)));
+        self.choices.extend(choices);
+
+        if let Some((_, arena)) = every::<Arena>(module, top).next() {
+            (self.arena_bytes, self.live_bytes) = (arena.bytes, dnnc_passes::live_bytes(module));
+        }
+        let weights = every::<Constant>(module, top).map(|(_, weight)| weight.value.0.bytes().len());
+        self.weight_bytes = weights.reduce(|a, b| a + b).unwrap_or(self.weight_bytes);
+    }
+
+    /// Adds what was seen of the whole model or of a part, which `target` runs.
+    pub fn add_to(mut self, report: &mut Report, part: Option<usize>, target: &str) {
+        for (KernelInfo { name, algorithm, format, reason }, nodes) in self.kernels {
+            let Choices { operands, result, schedules, work } =
+                self.choices.remove(&name).unwrap_or_default();
+            report.kernels.push(KernelReport {
+                name: kernel_name(part, &name),
+                nodes,
+                target: target.into(),
+                algorithm,
+                format,
+                reason,
+                operands,
+                result,
+                schedules,
+                flops: work.map(|work| work.flops),
+                bytes: work.map(|work| work.bytes),
+            });
+        }
+        report.arena_bytes += self.arena_bytes;
+        report.live_bytes += self.live_bytes;
+        report.weight_bytes += self.weight_bytes;
+    }
+}

@@ -1,0 +1,146 @@
+//! A backend for tests. It runs the host's code, but refuses some ops, and reports as a device would.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use dnnc::trace::{Clock, Span, Timeline};
+use dnnc::{Counter, DType, Layer, Options, RunError, RunReport, Simulation, Simulator, Tensor};
+use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT};
+use dnnc_dialects::tensor::Layout;
+use dnnc_ir::{Module, OpRef, Result, TensorType, Verdict};
+use dnnc_llvm::HostBackend;
+use dnnc_passes::stage::Stages;
+use dnnc_passes::{HardwareOption, Plan, Support, Target, TargetOptions};
+use dnnc_runtime::{CompiledModule, Executable, KernelRun, Probe, Signature};
+
+use crate::stages::cpu;
+
+/// What it claims that each kernel takes.
+pub const CYCLES: u64 = 10;
+/// What it claims that the kernels of a module take, and its copies.
+pub const TIME: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Picky {
+    /// How many modules it has compiled.
+    pub compiled: AtomicUsize,
+}
+
+pub fn options() -> Options {
+    Options::default().backend(Arc::new(Picky::default())).threads(2).poison(true)
+}
+
+impl Backend for Picky {
+    fn name(&self) -> &'static str {
+        "picky"
+    }
+
+    fn summary(&self) -> &'static str {
+        "The host, with objections."
+    }
+
+    fn options(&self) -> &'static [HardwareOption] {
+        &[HardwareOption::DeviceConfig, HardwareOption::Sim]
+    }
+
+    fn target(&self, _: &TargetOptions) -> Verdict<Arc<dyn Target>> {
+        Ok(Arc::new(Objections))
+    }
+
+    fn formats(&self) -> &'static [&'static str] {
+        &[MODULE_FORMAT, "inputs"]
+    }
+
+    fn emit(&self, _: &str, module: &Module, _: &TargetOptions) -> Result<Vec<u8>> {
+        Ok(dnnc_backend::signature(module)?
+            .inputs
+            .into_iter()
+            .flat_map(|x| (x.name + "\n").into_bytes())
+            .collect())
+    }
+
+    fn hardware(&self, options: &TargetOptions) -> Verdict<String> {
+        options
+            .device_config
+            .iter()
+            .map(|path| std::fs::read_to_string(path).map_err(|error| error.to_string()))
+            .collect()
+    }
+
+    fn compile(&self, module: &Module, options: &TargetOptions) -> Result<CompiledModule> {
+        self.compiled.fetch_add(1, Ordering::Relaxed);
+        Ok(CompiledModule { target: "picky".into(), ..HostBackend.compile(module, options)? })
+    }
+
+    fn load_compiled(&self, module: CompiledModule, context: &LoadContext) -> Result<Box<dyn Executable>> {
+        let host = HostBackend.load_compiled(CompiledModule { target: "host".into(), ..module }, context)?;
+        Ok(Box::new(Pretender { host, counts_cycles: context.options.sim == Some(Simulator::Cycle) }))
+    }
+}
+
+/// Refuses in each of the ways there are: outright, for want of a neighbour, and for want of a plan.
+struct Objections;
+
+impl Target for Objections {
+    fn support(&self, op: OpRef<'_>) -> Support {
+        let follows =
+            |name| op.module().producer(op.operands()[0]).is_some_and(|before| before.name() == name);
+        match op.name() {
+            "graph.softmax" | "graph.sin" => Support::No("it is too hard".into()),
+            "graph.tanh" if !follows("graph.matmul") => Support::No("it only follows a matmul".into()),
+            "graph.cos" if !follows("graph.sin") => Support::No("it only follows a sine".into()),
+            _ => Support::IfPlanned,
+        }
+    }
+
+    fn layouts(&self, _: &TensorType, _: usize) -> Vec<Layout> {
+        Vec::new()
+    }
+
+    fn plan(&self, kernel: &Stages) -> Option<Plan> {
+        cpu(16, 2).plan(kernel).filter(|_| kernel.buffers.iter().all(|buffer| buffer.dtype != DType::F64))
+    }
+}
+
+struct Pretender {
+    host: Box<dyn Executable>,
+    counts_cycles: bool,
+}
+
+impl Executable for Pretender {
+    fn signature(&self) -> &Signature {
+        self.host.signature()
+    }
+
+    fn run_with(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        mut probe: Probe<'_>,
+    ) -> Result<RunReport, RunError> {
+        let (mut simulation, mut spans) = (Simulation { peak_macs: 4, ..Simulation::default() }, Vec::new());
+        self.host.run_observed(inputs, outputs, &mut |kernel: KernelRun<'_>| {
+            spans.push(Span::new("array", kernel.name, simulation.cycles, CYCLES));
+            let counters = vec![("dma_bytes".into(), Counter::Count(64))];
+            simulation.layers.push(Layer {
+                name: kernel.name.into(),
+                cycles: CYCLES,
+                macs: CYCLES,
+                counters,
+                ..Layer::default()
+            });
+            (simulation.cycles, simulation.macs) = (simulation.cycles + CYCLES, simulation.macs + CYCLES);
+            probe.observer.iter_mut().for_each(|observer| observer(kernel));
+        })?;
+        let timeline = Timeline { name: "picky".into(), clock: Clock::Cycles, spans };
+        Ok(RunReport {
+            device: Some("Picky 1".into()),
+            device_time: Some(TIME),
+            transfer_time: Some(TIME),
+            simulation: self.counts_cycles.then_some(simulation),
+            timelines: probe.timeline.then_some(timeline).into_iter().collect(),
+            ..RunReport::default()
+        })
+    }
+}
