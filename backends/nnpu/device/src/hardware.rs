@@ -1,10 +1,8 @@
 //! The hardware description: the sizes and rates that one design of the NNPU differs from another in.
 
-mod fields;
-mod file;
-
 use std::fmt;
 
+use dnnc_hardware::{Choice, Description, Field, HardwareError};
 use dnnc_tensor::DType;
 
 /// How many scratchpads there are.
@@ -70,6 +68,16 @@ impl ElementType {
     }
 }
 
+impl Choice for ElementType {
+    fn names(&self) -> Vec<String> {
+        Self::ALL.map(|each| each.to_string()).into()
+    }
+
+    fn choose(&mut self, position: usize) {
+        *self = Self::ALL[position];
+    }
+}
+
 impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.dtype().fmt(f)
@@ -103,26 +111,6 @@ pub struct Memory {
     pub word_bytes: u32,
     /// The words that a bank moves in a cycle.
     pub ports: u32,
-}
-
-/// Why a description was refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum HardwareError {
-    #[error("the hardware description is not TOML: {0}")]
-    Syntax(String),
-    #[error("hardware field '{field}' {problem}")]
-    Field { field: String, problem: String },
-    #[error("'{name}' is not a preset (i8, f32), and cannot be read as a file: {cause}")]
-    Read { name: String, cause: String },
-}
-
-impl HardwareError {
-    /// Refuses a field. The problem continues the sentence, as in "is 0, but must be at least 1".
-    pub fn field(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self::Field { field: field.into(), problem: problem.into() }
-    }
 }
 
 impl Hardware {
@@ -160,25 +148,51 @@ impl Hardware {
         dma_bytes_per_cycle: 64,
     };
 
-    /// The preset of that name.
-    pub fn preset(name: &str) -> Option<Self> {
-        match name {
-            "i8" => Some(Self::I8),
-            "f32" => Some(Self::F32),
-            _ => None,
+    /// The scratchpads, and then the accumulator.
+    pub(crate) fn memories(&self) -> impl Iterator<Item = &Memory> {
+        self.scratchpads.iter().chain([&self.accumulator])
+    }
+}
+
+impl Description for Hardware {
+    const PRESETS: &[(&str, Self)] = &[("i8", Self::I8), ("f32", Self::F32)];
+    const GROUPS: &[(&str, &[&str])] = &[("matrix.size", &["matrix.m", "matrix.k", "matrix.n"])];
+    const KEYS: &str = "types.{narrow,wide}, matrix.{m,k,n,size}, vector.lanes, dma.bytes_per_cycle, \
+        and {bytes,banks,word_bytes,ports} of scratchpad.0 to scratchpad.4 and accumulator";
+
+    fn fields(&mut self) -> Vec<(String, Field<'_>)> {
+        let number = |value, most| Field::Number { value, most };
+        let units = [
+            ("types.narrow", Field::Choice(&mut self.narrow)),
+            ("types.wide", Field::Choice(&mut self.wide)),
+            ("matrix.m", number(&mut self.matrix.m, 256)),
+            ("matrix.k", number(&mut self.matrix.k, 256)),
+            ("matrix.n", number(&mut self.matrix.n, 256)),
+            ("vector.lanes", number(&mut self.lanes, 4096)),
+            ("dma.bytes_per_cycle", number(&mut self.dma_bytes_per_cycle, 1 << 16)),
+        ];
+        let mut fields = Vec::from(units.map(|(key, field)| (key.to_owned(), field)));
+        for (index, memory) in self.scratchpads.iter_mut().chain([&mut self.accumulator]).enumerate() {
+            let Memory { bytes, banks, word_bytes, ports } = memory;
+            let parts = [
+                ("bytes", number(bytes, SCRATCHPAD_PITCH)),
+                ("banks", number(banks, 256)),
+                ("word_bytes", number(word_bytes, 4096)),
+                ("ports", number(ports, 64)),
+            ];
+            fields.extend(parts.map(|(name, field)| (format!("{}.{name}", memory_key(index)), field)));
         }
+        fields
     }
 
-    /// Refuses a design whose fields are out of range or contradict each other.
-    pub fn check(&self) -> Result<(), HardwareError> {
-        self.check_ranges()?;
+    fn check_together(&self) -> Result<(), HardwareError> {
         let Self { narrow, wide, matrix: MatrixUnit { m, n, .. }, .. } = *self;
         if (narrow == ElementType::F32) != (wide == ElementType::F32) || wide.bytes() < narrow.bytes() {
             let problem = format!("is {wide}, which types.narrow ({narrow}) does not widen to");
             return Err(HardwareError::field("types.wide", problem));
         }
         for (index, &Memory { bytes, banks, word_bytes, .. }) in self.memories().enumerate() {
-            let key = fields::memory_key(index);
+            let key = memory_key(index);
             if !word_bytes.is_power_of_two() {
                 let problem = format!("is {word_bytes}, but must be a power of two");
                 return Err(HardwareError::field(format!("{key}.word_bytes"), problem));
@@ -198,11 +212,17 @@ impl Hardware {
         }
         Ok(())
     }
+}
 
-    /// The scratchpads, and then the accumulator.
-    pub(crate) fn memories(&self) -> impl Iterator<Item = &Memory> {
-        self.scratchpads.iter().chain([&self.accumulator])
+impl fmt::Display for Hardware {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.to_toml())
     }
+}
+
+/// The key of one of [`Hardware::memories`].
+fn memory_key(index: usize) -> String {
+    if index < SCRATCHPADS { format!("scratchpad.{index}") } else { "accumulator".into() }
 }
 
 const fn memory(kibibytes: u32, word_bytes: u32, ports: u32) -> Memory {

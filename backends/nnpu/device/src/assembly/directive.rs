@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::operand::parse_number;
-use crate::{Contents, ElementType, Hardware, Image, Layer, Region};
+use crate::{Contents, Description, ElementType, Hardware, Image, Layer, Region};
 
 pub(super) fn header(image: &Image) -> Vec<String> {
     let Image { hardware, signature, .. } = image;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::{Contents, Image, ImageError, Region};
+use crate::Description;
 
 impl Image {
     /// Checks the hardware, the program against it, the map of host memory and the layers.

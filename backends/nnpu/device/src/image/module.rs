@@ -4,7 +4,7 @@ use dnnc_runtime::CompiledModule;
 use serde::{Deserialize, Serialize};
 
 use super::{Image, ImageError, Layer, Region, TARGET};
-use crate::{Hardware, Program};
+use crate::{Description, Hardware, Program};
 
 /// What an image has besides its signature, program and constants. It is stored as JSON.
 #[derive(Serialize, Deserialize)]
