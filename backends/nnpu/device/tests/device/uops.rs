@@ -219,7 +219,8 @@ fn vector_arithmetic() {
 #[test]
 fn functions() {
     let sigmoid = |x: f64| if x < 0.0 { x.exp() / (x.exp() + 1.0) } else { 1.0 / (1.0 + (-x).exp()) };
-    let functions: [(_, fn(f64) -> f64); 5] = [
+    type Reference = fn(f64) -> f64;
+    let functions: [(_, Reference); 5] = [
         ("VExp", f64::exp),
         ("VLog", f64::ln),
         ("VTanh", f64::tanh),
