@@ -5,21 +5,25 @@
 pub mod build;
 mod constant;
 mod elementwise;
+mod gradient;
 mod indexing;
 mod linear;
 mod movement;
 mod reduction;
 pub mod shape;
+mod training;
 mod window;
 
 use dnnc_ir::Dialect;
 
 pub use self::constant::{Constant, Seeded, constant_value};
 pub use self::elementwise::{BatchNorm, Elementwise};
+pub use self::gradient::{ConvGradient, PoolPositions, PoolWindow, Unpool};
 pub use self::indexing::{ArgSort, Gather, Scatter, WrapIndex};
 pub use self::linear::{Conv, ConvTranspose, MatMul};
 pub use self::movement::{Broadcast, Concat, Pad, Reshape, Slice, Transpose};
 pub use self::reduction::{ArgReduce, Normalize, Pool, Reduce, Scan, Softmax};
+pub use self::training::{CrossEntropy, Detach, Dropout, Save, Uniform};
 pub use self::window::WindowAxis;
 
 pub(crate) fn dialect() -> Dialect {
@@ -46,5 +50,13 @@ pub(crate) fn dialect() -> Dialect {
         .with::<Scatter>()
         .with::<WrapIndex>()
         .with::<ArgSort>()
+        .with::<ConvGradient>()
+        .with::<PoolPositions>()
+        .with::<Unpool>()
+        .with::<CrossEntropy>()
+        .with::<Uniform>()
+        .with::<Dropout>()
+        .with::<Detach>()
+        .with::<Save>()
         .with::<Elementwise>()
 }

@@ -3,11 +3,14 @@
 mod body;
 mod elementwise;
 mod gemm;
+mod gradient;
 mod indexing;
 mod linear;
 mod movement;
+mod phases;
 mod reduction;
 mod sparse;
+mod training;
 mod winograd;
 
 use std::sync::Arc;
@@ -44,6 +47,11 @@ pub trait Lower {
 
     /// Whether the op computes so little for each element that moving them takes most of its time.
     fn is_memory_bound(&self, _operands: &[&TensorType]) -> bool {
+        false
+    }
+
+    /// Whether the result must be in memory, so that the op can only be the last of its kernel.
+    fn is_barrier(&self) -> bool {
         false
     }
 
@@ -91,6 +99,7 @@ pub(crate) fn attach(registry: &mut Registry) {
     attach!(registry, dyn Lower: Constant, Elementwise, BatchNorm, WrapIndex, MatMul, Conv, ConvTranspose);
     attach!(registry, dyn Lower: Pool, Reduce, ArgReduce, Softmax, Normalize, Scan, Gather, Scatter, ArgSort);
     attach!(registry, dyn Lower: Reshape, Transpose, Broadcast, Slice, Pad, Concat);
+    attach!(registry, dyn Lower: ConvGradient, PoolPositions, Unpool, CrossEntropy, Uniform, Dropout, Detach, Save);
 }
 
 define_pass! {

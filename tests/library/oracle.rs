@@ -259,7 +259,7 @@ impl Oracle<'_> {
             let x = if center { f(Sub, &[&wide(0), &mean(&wide(0))]) } else { wide(0) };
             f(Div, &[&x, &deviation(&mean(&f(Mul, &[&x, &x])), epsilon)])
         } else {
-            let &BatchNorm { epsilon } = operator.get()?;
+            let &BatchNorm { epsilon, .. } = operator.get()?;
             let along = Reshape { shape: [&shape[1..2], &vec![1; shape.len() - 2]].concat() };
             let [gain, shift, mean, variance] =
                 [1, 2, 3, 4].map(|at| step(along.clone().into(), &[&wide(at)]));

@@ -43,6 +43,18 @@ define_op! {
     pub struct BatchNorm = "graph.batch_norm" {
         /// Added to the variance.
         epsilon: Scalar,
+        /// The share of the mean and the variance that a training step keeps.
+        momentum: Scalar = Self::MOMENTUM.into(),
+    }
+}
+
+impl BatchNorm {
+    /// The usual momentum.
+    pub const MOMENTUM: f32 = 0.9;
+
+    /// A batch norm with the usual momentum.
+    pub fn new(epsilon: Scalar) -> Self {
+        Self { epsilon, momentum: Self::MOMENTUM.into() }
     }
 }
 

@@ -6,8 +6,16 @@ use super::WindowAxis;
 use super::shape::{broadcast, check_len, common_dtype, result, tensors};
 use crate::scalar::Function;
 
-fn factor_dtype(a: &TensorType, b: &TensorType) -> Verdict<DType> {
+pub(super) fn factor_dtype(a: &TensorType, b: &TensorType) -> Verdict<DType> {
     Function::Mul.result(&[common_dtype(&[a, b])?; 2])
+}
+
+pub(super) fn check_offsets(offsets: &[i64], rank: usize) -> Verdict {
+    check_len("offsets", offsets, rank)?;
+    if offsets.iter().any(|offset| offset.unsigned_abs() > 1 << 48) {
+        return Err("needs offsets from -2^48 to 2^48".into());
+    }
+    Ok(())
 }
 
 fn check_convolution_ranks(input: &TensorType, weight: &TensorType) -> Verdict {
@@ -123,10 +131,7 @@ impl Op for ConvTranspose {
         }
         let rank = self.window(weight.shape())?.len();
         check_len("sizes", &self.sizes, rank)?;
-        check_len("offsets", &self.offsets, rank)?;
-        if self.offsets.iter().any(|offset| offset.unsigned_abs() > 1 << 48) {
-            return Err("needs offsets from -2^48 to 2^48".into());
-        }
+        check_offsets(&self.offsets, rank)?;
         let leading = [input.shape()[0], weight.shape()[1] * self.groups];
         result(factor_dtype(input, weight)?, &[&leading, &self.sizes[..]].concat())
     }

@@ -2,10 +2,12 @@
 
 mod constant;
 mod elementwise;
+mod gradient;
 mod indexing;
 mod linear;
 mod movement;
 mod reduction;
+mod training;
 mod window;
 
 use dnnc_ir::{Registry, attach};
@@ -19,4 +21,6 @@ pub(super) fn register(registry: &mut Registry) {
     attach!(registry, dyn Evaluate: Pool, Reduce, ArgReduce, Scan, Softmax, Normalize);
     attach!(registry, dyn Evaluate: Reshape, Transpose, Broadcast, Slice, Pad, Concat);
     attach!(registry, dyn Evaluate: Gather, Scatter, WrapIndex, ArgSort);
+    attach!(registry, dyn Evaluate: ConvGradient, PoolPositions, Unpool);
+    attach!(registry, dyn Evaluate: CrossEntropy, Uniform, Dropout, Detach, Save);
 }

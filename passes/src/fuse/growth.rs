@@ -9,7 +9,7 @@ use dnnc_ir::{OpId, OpRef, TensorType, Value};
 use super::candidate::{Candidate, inputs, lowering, role};
 use super::{Fuser, KERNEL_RULES};
 use crate::eqsat::{Equality, Graph, Site, Term};
-use crate::lower::{DIRECT, Role};
+use crate::lower::{DIRECT, Lower, Role};
 
 pub(super) const FUSE_ELEMENTWISE: &str = "fuse-elementwise";
 
@@ -88,7 +88,8 @@ impl<'g, 'm> Group<'g, 'm> {
     /// The op that computes an input, if it has that role and may be absorbed.
     fn absorbable(&self, input: Value, wanted: Role) -> Option<OpRef<'m>> {
         let source = self.graph.source;
-        let op = source.producer(input).filter(|&op| role(self.graph, op) == Some(wanted))?;
+        let fits = |lower: &dyn Lower| lower.role() == wanted && !lower.is_barrier();
+        let op = source.producer(input).filter(|&op| lowering(self.graph, op).is_some_and(fits))?;
         let private =
             wanted == Role::View || source.users(input).all(|user| self.members.contains(&user.id()));
         (private && self.members.len() < MAX_MEMBERS && !self.graph.is_constant(self.graph.class(input)))

@@ -136,6 +136,22 @@ impl Body<'_, '_> {
         self.op(tensor::Index { dim }, &[])
     }
 
+    /// The row-major position of the iterators from `first` on, which have these extents.
+    pub fn position(&mut self, first: usize, extents: &[usize]) -> Value {
+        let start = self.constant(0i64);
+        (first..).zip(extents).fold(start, |outer, (dim, &extent)| {
+            let terms = [self.with_number(Function::Mul, outer, extent as f64), self.index(dim)];
+            self.apply(Function::Add, &terms)
+        })
+    }
+
+    /// Whether an element is the one that a maximum or a minimum chose.
+    pub fn equal_or_nan(&mut self, element: Value, chosen: Value) -> Value {
+        let either =
+            [self.apply(Function::Eq, &[element, chosen]), self.apply(Function::Ne, &[element, element])];
+        self.apply(Function::Or, &either)
+    }
+
     /// A position on an axis of that size, counted from the start if it was counted from the end.
     pub fn wrap(&mut self, position: Value, size: usize) -> Value {
         let negative = self.with_number(Function::Lt, position, 0.0);

@@ -1,12 +1,13 @@
 //! Lowerings of sums of products. They differ only in their index maps.
 
-use dnnc_dialects::graph::{Conv, ConvTranspose, MatMul, WindowAxis};
+use dnnc_dialects::graph::{Conv, ConvTranspose, MatMul};
 use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_dialects::tensor::Generic;
 use dnnc_ir::{AffineExpr, AffineMap, Builder, Op, Result, Results, Scalar, TensorType, Type, Value};
 
 use super::body::{Structured, broadcast_index, dims};
 use super::gemm::Gemm;
+use super::phases::Phases;
 use super::winograd::Winograd;
 use super::{Algorithm, Lower, MatrixProduct, Role};
 
@@ -142,38 +143,6 @@ impl Lower for Conv {
     }
 }
 
-/// One spatial axis of a transposed convolution, in phases.
-///
-/// Output position `step * stride + phase - offset` gets only the taps `phase + tap * stride`, so
-/// iterating over steps and phases does no work on the zeros between strided elements.
-struct Phases {
-    axis: WindowAxis,
-    offset: i64,
-    /// The number of phases: the stride, or 1 where a dilation makes them irregular.
-    count: i64,
-}
-
-impl Phases {
-    fn first_step(&self) -> i64 {
-        self.offset.div_euclid(self.count)
-    }
-
-    fn steps(&self, size: usize) -> usize {
-        ((size as i64 - 1 + self.offset).div_euclid(self.count) + 1 - self.first_step()).max(0) as usize
-    }
-
-    /// The positions in the output, the weight and the input, whose size is `input`.
-    fn positions(&self, [step, phase, tap]: [AffineExpr; 3], input: usize) -> [AffineExpr; 3] {
-        let step = step + self.first_step();
-        let output = step.clone() * self.count + &phase - self.offset;
-        let source = step - tap.clone() * self.axis.dilation as i64;
-        // With a single phase, a position between two strided elements is sent out of range.
-        let spacing = self.axis.stride as i64 / self.count;
-        let beyond = input as i64 + (self.axis.span() as i64 + self.offset.abs());
-        [output, phase + tap * self.count, source.floor_div(spacing) + source.modulo(spacing) * beyond]
-    }
-}
-
 impl Lower for ConvTranspose {
     fn role(&self) -> Role {
         Role::Anchor
@@ -187,18 +156,11 @@ impl Lower for ConvTranspose {
     fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {
         let [input, weight] = [0, 1].map(|operand| b.tensor_type(operands[operand]));
         let window = self.window(weight.shape()).map_err(|cause| b.error(cause))?;
-        let phased = |(&axis, &offset): (&WindowAxis, &i64)| Phases {
-            axis,
-            offset,
-            count: if axis.dilation == 1 { axis.stride as i64 } else { 1 },
-        };
-        let axes: Vec<Phases> = window.iter().zip(&self.offsets).map(phased).collect();
+        let axes: Vec<Phases> =
+            window.iter().zip(&self.offsets).map(|(&axis, &offset)| Phases::new(axis, offset)).collect();
         let (rank, depth) = (axes.len(), input.shape()[1] / self.groups);
-        let steps = axes.iter().zip(&self.sizes).map(|(axis, &size)| axis.steps(size));
-        let phases = axes.iter().map(|axis| axis.count as usize);
-        let parallel: Vec<usize> = result.shape()[..2].iter().copied().chain(steps).chain(phases).collect();
-        let taps = axes.iter().map(|axis| axis.axis.size.div_ceil(axis.count as usize));
-        let reduced: Vec<usize> = [depth].into_iter().chain(taps).collect();
+        let (parallel, taps) = Phases::extents(&axes, result.shape());
+        let reduced = [&[depth], &taps[..]].concat();
 
         let (filter, per_group) = (AffineExpr::dim(1), weight.shape()[1].max(1) as i64);
         let channel = filter.floor_div(per_group) * depth as i64 + AffineExpr::dim(parallel.len());

@@ -94,8 +94,7 @@ impl Lower for ArgReduce {
         let best = reduce(b, self.combiner, &[self.axis], operands, |_, x| x[0]);
         let choice = if self.last { Combiner::Max } else { Combiner::Min };
         Ok(reduce(b, choice, &[self.axis], &[operands[0], best], |b, x| {
-            let equal_or_nan = [b.apply(Function::Eq, x), b.apply(Function::Ne, &[x[0], x[0]])];
-            let wins = b.apply(Function::Or, &equal_or_nan);
+            let wins = b.equal_or_nan(x[0], x[1]);
             let (position, none) = (b.index(result.rank()), b.constant(choice.identity(result.dtype())));
             b.apply(Function::Select, &[wins, position, none])
         }))

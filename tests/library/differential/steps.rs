@@ -229,7 +229,7 @@ fn batch_norm(g: &mut Generator, x: Value) -> Option<Value> {
     let channels = ty.shape().get(1..2).filter(|_| ty.dtype().is_float())?;
     let [gain, shift, mean, spread] = [0; 4].map(|_| g.parameter(ty.dtype(), channels, 1.0));
     let (variance, epsilon) = (g.apply(Function::Abs, &[spread])?, g.pick(&[1e-3f32, 0.5]).into());
-    g.op(BatchNorm { epsilon }, &[x, gain, shift, mean, variance])
+    g.op(BatchNorm::new(epsilon), &[x, gain, shift, mean, variance])
 }
 
 fn reduce(g: &mut Generator, x: Value) -> Option<Value> {

@@ -72,7 +72,7 @@ impl Expr<'_> {
         [mean, variance]: [Self; 2],
         epsilon: f32,
     ) -> Result<Self> {
-        self.graph.op(BatchNorm { epsilon: epsilon.into() }, &[self, gain, shift, mean, variance])
+        self.graph.op(BatchNorm::new(epsilon.into()), &[self, gain, shift, mean, variance])
     }
 
     /// Adds one value to each channel of `[batch, channels, space…]`.

@@ -1,0 +1,128 @@
+//! The walk from the loss back to the inputs.
+
+use std::collections::{HashMap, HashSet};
+
+use dnnc_dialects::graph::build::Graph;
+use dnnc_dialects::graph::{Detach, Elementwise};
+use dnnc_dialects::scalar::Function;
+use dnnc_ir::{Builder, Module, OpId, OpRef, Registry, Result, Scalar, Value};
+
+use super::{Backward, Differentiate};
+
+/// The op at which a value's influence on the loss becomes a step function.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    pub op: OpId,
+    /// Whether that is a comparison.
+    pub compares: bool,
+}
+
+impl Cut {
+    fn at(op: OpRef<'_>) -> Self {
+        use Function::*;
+        Self { op: op.id(), compares: matches!(op.get(), Some(Elementwise(Eq | Ne | Lt | Le))) }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sweep {
+    pub gradients: HashMap<Value, Value>,
+    /// The values that reach the loss along a path that carries no gradient.
+    pub cuts: HashMap<Value, Cut>,
+}
+
+impl Sweep {
+    /// Builds, before `terminator`, the gradients of the sum of `objective` for all that depends on `sources`.
+    pub fn run(
+        module: &mut Module,
+        registry: &Registry,
+        terminator: OpId,
+        objective: Value,
+        sources: impl Iterator<Item = Value>,
+    ) -> Result<Self> {
+        let (mut active, mut ops): (HashSet<Value>, Vec<OpId>) = (sources.collect(), Vec::new());
+        for op in module.ops(module.op(terminator).parent_region()) {
+            if !op.is::<Detach>() && op.operands().iter().any(|operand| active.contains(operand)) {
+                active.extend(op.results());
+                ops.push(op.id());
+            }
+        }
+        let (mut sweep, b) = (Self::default(), &mut Builder::before(module, terminator));
+        b.location = b.module.producer(objective).map(|op| op.location().clone()).unwrap_or_default();
+        let ty = b.tensor_type(objective);
+        let ones = Graph::scope(b, |graph| Ok(graph.splat(ty.shape(), Scalar::one(ty.dtype()))?.value()))?;
+        sweep.gradients.insert(objective, ones);
+        for op in ops.into_iter().rev() {
+            let operands = b.module.op(op).operands().to_vec();
+            for (position, operand) in operands.into_iter().enumerate().filter(|(_, x)| active.contains(x)) {
+                sweep.visit(b, registry, op, position, operand)?;
+            }
+        }
+        Ok(sweep)
+    }
+
+    /// Carries what has reached an op's result on to one of its operands.
+    fn visit(
+        &mut self,
+        b: &mut Builder<'_>,
+        registry: &Registry,
+        id: OpId,
+        position: usize,
+        operand: Value,
+    ) -> Result {
+        let op = b.module.op(id);
+        let is_float = |value: Value| op.module().ty(value).dtype().is_some_and(|dtype| dtype.is_float());
+        let is_empty = |value: Value| op.module().ty(value).tensor().is_ok_and(|ty| ty.is_empty());
+        let (here, differentiable) = (Cut::at(op), is_float(operand));
+        let Some((result, gradient)) = op.results().iter().find_map(|x| Some((*x, *self.gradients.get(x)?)))
+        else {
+            if let Some((result, later)) = op.results().iter().find_map(|x| Some((*x, *self.cuts.get(x)?))) {
+                self.cut(operand, if differentiable && !is_float(result) { here } else { later });
+            }
+            return Ok(());
+        };
+        if is_empty(operand) || is_empty(result) {
+            return Ok(());
+        }
+        if !differentiable {
+            self.cut(operand, here);
+            return Ok(());
+        }
+
+        let operator = op.operator().clone();
+        let rule = registry.interface::<dyn Differentiate>(&operator);
+        let rule = rule.ok_or_else(|| op.error("has no gradient, but the loss depends on it"))?;
+        let operands = op.operands().to_vec();
+        let producers = operands.iter().map(|&x| Some(op.module().producer(x)?.operator().clone())).collect();
+        let earlier = self.gradients.get(&operand).copied();
+        b.location = op.location().clone();
+        let sum = Graph::scope(b, |graph| {
+            let operands = operands.iter().map(|&x| graph.expr(x)).collect::<Result<_>>()?;
+            let at = Backward {
+                operands,
+                producers,
+                result: graph.expr(result)?,
+                gradient: graph.expr(gradient)?,
+            };
+            let Some(share) = rule.gradient(&at, position)? else { return Ok(None) };
+            if share.ty() != at.operands[position].ty() {
+                let (name, ty) = (operator.name(), share.ty());
+                return Err(graph.error(format!("the rule of '{name}' gives {ty} for operand {position}")));
+            }
+            Ok(Some(earlier.map_or(Ok(share), |earlier| graph.expr(earlier)? + share)?.value()))
+        })?;
+        match sum {
+            Some(sum) => drop(self.gradients.insert(operand, sum)),
+            None => self.cut(operand, here),
+        }
+        Ok(())
+    }
+
+    /// Notes a cut. Of several, one that is no comparison says the most.
+    fn cut(&mut self, value: Value, cut: Cut) {
+        let noted = self.cuts.entry(value).or_insert(cut);
+        if noted.compares {
+            *noted = cut;
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The passes that make a whole training step of a model: forward, loss, backward and update.
+//!
+//! A step is an ordinary function. What its inputs and results are for is in their names: see [`Role`] and the
+//! constants here. So every backend can run one, and a backend's own passes can go between these.
+
+mod boundary;
+mod loss;
+mod mode;
+mod optimizer;
+
+use dnnc_ir::{PassCall, PassOptions, PassRegistry, Scalar, define_pass};
+
+pub use self::boundary::Boundary;
+pub use self::loss::{AddLoss, Loss};
+pub use self::mode::{Statistics, TrainMode};
+pub use self::optimizer::{AddOptimizer, Optimizer};
+pub use crate::autodiff::{Autodiff, Backward, Differentiate};
+
+/// The input that holds the labels, or the targets of a mean-squared loss.
+pub const LABELS: &str = "labels";
+/// The result that holds the loss. The ops that compute it have this location.
+pub const LOSS: &str = "loss";
+/// The `i64` input that counts the steps before this one.
+pub const STEP: &str = "step:number";
+/// The `i64` input that seeds random choices.
+pub const SEED: &str = "step:seed";
+/// The `f32` input that holds the learning rate.
+pub const RATE: &str = "step:rate";
+
+/// What a result is to the input that it is named after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `gradient:NAME` is its gradient.
+    Gradient,
+    /// `next:NAME` is its value in the next step, which makes it state. State that the model has no value for
+    /// starts as zeros.
+    Next,
+}
+
+impl Role {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Gradient => "gradient:",
+            Self::Next => "next:",
+        }
+    }
+
+    /// The name of the result that has this role for an input.
+    pub fn of(self, input: &str) -> String {
+        [self.prefix(), input].concat()
+    }
+
+    /// The input for which a result has this role, if it has.
+    pub fn input(self, result: &str) -> Option<&str> {
+        result.strip_prefix(self.prefix())
+    }
+}
+
+define_pass! {
+    /// Makes a model a training step, or with no optimiser a function that gives gradients.
+    pub struct StepOptions = "train-step" {
+        /// The inputs to train; by default, all that hold floats.
+        weights: Option<Vec<String>> = None,
+        /// Further inputs to give gradients for.
+        inputs: Vec<String> = Vec::new(),
+        /// Results to keep beside the loss.
+        keep: Vec<String> = Vec::new(),
+        /// sum, cross-entropy or mean-squared.
+        loss: Loss = Loss::CrossEntropy,
+        /// The axis of the classes in a cross-entropy; by default the last.
+        class_axis: Option<usize> = None,
+        /// Where batch norms take their statistics from: train (the batch) or frozen.
+        batch_norm: Statistics = Statistics::Train,
+        /// sgd or adam; by default none.
+        optimizer: Option<Optimizer> = None,
+        /// SGD's momentum, or the decay of Adam's first moment.
+        momentum: Scalar = 0.0.into(),
+        /// The multiple of each weight that is added to its gradient.
+        weight_decay: Scalar = 0.0.into(),
+    }
+}
+
+impl StepOptions {
+    /// The passes that give the loss, and so come before [`StepOptions::backward`].
+    pub fn forward(&self) -> Vec<PassCall> {
+        let mode = TrainMode { batch_norm: self.batch_norm, running_statistics: self.optimizer.is_some() };
+        vec![
+            mode.into(),
+            AddLoss { loss: self.loss, class_axis: self.class_axis, keep: self.keep.clone() }.into(),
+        ]
+    }
+
+    /// The passes that give the gradients, and so come before [`StepOptions::update`].
+    pub fn backward(&self) -> Vec<PassCall> {
+        let (weights, inputs) = (self.weights.clone(), self.inputs.clone());
+        let autodiff = Autodiff { weights, inputs, zeros: self.optimizer.is_none() };
+        vec![autodiff.into(), PassCall::named("canonicalize"), PassCall::named("cse")]
+    }
+
+    /// The passes that turn gradients into updates.
+    pub fn update(&self) -> Vec<PassCall> {
+        let Self { momentum, weight_decay, .. } = *self;
+        Vec::from_iter(
+            self.optimizer.map(|optimizer| AddOptimizer { optimizer, momentum, weight_decay }.into()),
+        )
+    }
+
+    /// All of the passes.
+    pub fn pipeline(&self) -> Vec<PassCall> {
+        [self.forward(), self.backward(), self.update()].concat()
+    }
+}
+
+pub(crate) fn register(passes: &mut PassRegistry) {
+    passes.add::<TrainMode>();
+    passes.add::<AddLoss>();
+    passes.add::<Autodiff>();
+    passes.add::<AddOptimizer>();
+    passes.add_pipeline(StepOptions::NAME, StepOptions::SUMMARY, |options| {
+        Ok(StepOptions::from_attributes(options)?.pipeline())
+    });
+}
