@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use dnnc_backend::{Backend, Driver, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
+use dnnc_passes::train::UpdateSchedule;
 use dnnc_passes::tune::Records;
 use dnnc_passes::{Level, PipelineOptions, TargetOptions};
 use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
@@ -29,7 +30,7 @@ pub(crate) struct Compiler {
     pub pipeline: PipelineOptions,
     /// The tuning results that the pipeline follows.
     pub tuning: Records,
-    passes: PassRegistry,
+    pub passes: PassRegistry,
     threads: NonZeroUsize,
 }
 
@@ -49,7 +50,12 @@ impl Compiler {
         };
         let hardware = TargetOptions { threads: Some(threads.get()), ..options.hardware.clone() };
         driver.check(&hardware).map_err(Error::Option)?;
-        let mut pipeline = PipelineOptions { until: Level::LAST, hardware, rules: options.rules.clone() };
+        let mut pipeline = PipelineOptions {
+            until: Level::LAST,
+            updates: options.updates.unwrap_or(UpdateSchedule::Immediate),
+            hardware,
+            rules: options.rules.clone(),
+        };
         let tuning = crate::tune::follow(options, &*backend, &mut pipeline)?;
         let (registry, passes) = registries(&backends);
         Ok(Self {

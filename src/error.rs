@@ -8,6 +8,7 @@ use dnnc_runtime::RunError;
 use dnnc_runtime::files::FileError;
 use dnnc_tensor::TensorError;
 
+use crate::train::TrainError;
 use crate::{Comparison, InputError};
 
 /// A result whose error is an [`Error`].
@@ -35,6 +36,9 @@ pub enum Error {
     /// A tensor could not be made.
     #[error(transparent)]
     Tensor(#[from] TensorError),
+    /// Training cannot start or go on.
+    #[error(transparent)]
+    Train(#[from] TrainError),
     /// A file of tuning results cannot be used.
     #[error(transparent)]
     Tuning(#[from] StoreError),

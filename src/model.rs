@@ -187,9 +187,29 @@ impl Model {
         given: &Given<'_>,
         options: &Options,
     ) -> Result<Instance> {
+        self.instantiate_with(registry, given, options, Bindings::default())
+    }
+
+    /// The ONNX model that it is, if it is one.
+    pub(crate) fn onnx(&self) -> Result<Option<Arc<OnnxModel>>> {
+        match &self.origin {
+            Origin::Onnx(model) => Ok(Some(model.clone())),
+            Origin::UnreadOnnx(file) => file.read().map(Some),
+            Origin::Ir(_) | Origin::Compiled(_) => Ok(None),
+        }
+    }
+
+    /// As [`Model::instantiate`], with further bindings for an ONNX model.
+    pub(crate) fn instantiate_with(
+        self,
+        registry: &Registry,
+        given: &Given<'_>,
+        options: &Options,
+        bindings: Bindings,
+    ) -> Result<Instance> {
         match self.origin {
             Origin::UnreadOnnx(file) => {
-                Self { origin: Origin::Onnx(file.read()?), ..self }.instantiate(registry, given, options)
+                Self { origin: Origin::Onnx(file.read()?), ..self }.instantiate_with(registry, given, options, bindings)
             }
             Origin::Compiled(_) => Err(Error::Option(
                 "a compiled module holds no IR to show, to tune or to check against; use the model that it came from"
@@ -199,8 +219,7 @@ impl Model {
                 let mut bindings = Bindings {
                     dims: options.dims.clone(),
                     keep: options.keep.clone(),
-                    ..Bindings::default()
-                };
+                    ..bindings };
                 for (spec, tensor) in &given.tensors {
                     bindings.shapes.insert(spec.name.clone(), tensor.shape().to_vec());
                     if spec.decides_shape {

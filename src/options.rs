@@ -8,6 +8,7 @@ use dnnc_backend::Backend;
 use dnnc_passes::{RuleOptions, Simulator, Sparse, TargetOptions};
 
 use crate::Cache;
+use crate::train::UpdateSchedule;
 
 /// How a model is to be compiled. The default is the fastest code for this machine.
 ///
@@ -21,6 +22,7 @@ pub struct Options {
     pub(crate) backend: Option<Arc<dyn Backend>>,
     pub(crate) hardware: TargetOptions,
     pub(crate) rules: RuleOptions,
+    pub(crate) updates: Option<UpdateSchedule>,
     pub(crate) tuning: Option<PathBuf>,
     pub(crate) dims: BTreeMap<String, usize>,
     pub(crate) keep: Vec<String>,
@@ -100,6 +102,16 @@ impl Options {
     pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
         self.dims.insert(name.into(), size);
         self
+    }
+
+    /// When a training step updates its weights. The default is at once, which needs less memory.
+    pub fn update_schedule(self, schedule: UpdateSchedule) -> Self {
+        Self { updates: Some(schedule), ..self }
+    }
+
+    /// Without the dimensions and the values to keep, for a model that has been made with them.
+    pub fn unbound(self) -> Self {
+        Self { dims: BTreeMap::new(), keep: Vec::new(), ..self }
     }
 
     /// Makes an intermediate value an output: an ONNX value, or in IR the result of a named node.

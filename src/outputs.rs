@@ -10,7 +10,7 @@ use crate::{Conversion, Result};
 /// The outputs of a run, by name and in the model's order. Indexing by an unknown name panics.
 #[derive(Clone, Debug, Default)]
 pub struct Outputs {
-    specs: Vec<TensorSpec>,
+    pub(crate) specs: Vec<TensorSpec>,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) conversions: Vec<Conversion>,
     pub(crate) report: RunReport,

@@ -107,7 +107,7 @@ impl Report {
         module.metadata.insert(METADATA.into(), serde_json::to_vec(self).expect("a report is plain data"));
     }
 
-    fn attached_to(module: &CompiledModule) -> Result<Self> {
+    pub(crate) fn attached_to(module: &CompiledModule) -> Result<Self> {
         let report = module.metadata.get(METADATA).and_then(|json| serde_json::from_slice(json).ok());
         let lacking =
             || Diagnostic::new(&Location::Unknown, "the module has no report that this build can read");

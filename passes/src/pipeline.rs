@@ -9,6 +9,7 @@ use crate::lower::LowerKernels;
 use crate::plan::PlanMemory;
 use crate::schedule::ScheduleKernels;
 use crate::simplify::Simplify;
+use crate::train::{OrderUpdates, UpdateSchedule};
 use crate::{RuleOptions, TargetOptions};
 
 define_enum! {
@@ -35,6 +36,8 @@ define_pass! {
     pub struct PipelineOptions = "pipeline" {
         /// The level to stop at.
         until: Level = Level::LAST,
+        /// When a training step updates its state: normal or immediate.
+        updates: UpdateSchedule = UpdateSchedule::Immediate,
         ..hardware: TargetOptions,
         ..rules: RuleOptions,
     }
@@ -42,7 +45,7 @@ define_pass! {
 
 /// The shared pipeline for a target. Each pass leaves alone what is already below its level.
 pub fn pipeline(target: &str, options: &PipelineOptions) -> Vec<PassCall> {
-    let PipelineOptions { until, hardware, rules } = options.clone();
+    let PipelineOptions { until, updates, hardware, rules } = options.clone();
     let target = target.to_string();
     let simplify =
         Simplify { target: Some(target.clone()), hardware: hardware.clone(), rules: rules.clone() };
@@ -54,6 +57,8 @@ pub fn pipeline(target: &str, options: &PipelineOptions) -> Vec<PassCall> {
     if until >= Level::Tensor {
         calls.extend([
             fuse.into(),
+            // Updates move only now, so that either schedule has the same kernels, and the same rounding.
+            OrderUpdates { schedule: updates }.into(),
             LowerKernels { target: Some(target.clone()), hardware: hardware.clone() }.into(),
             ScheduleKernels { target, hardware }.into(),
         ]);

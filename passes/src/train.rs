@@ -7,19 +7,24 @@ mod boundary;
 mod loss;
 mod mode;
 mod optimizer;
+mod order;
 
-use dnnc_ir::{PassCall, PassOptions, PassRegistry, Scalar, define_pass};
+use dnnc_dialects::tensor::View;
+use dnnc_ir::{Module, PassCall, PassOptions, PassRegistry, Scalar, TensorType, Value, define_pass};
 
 pub use self::boundary::Boundary;
 pub use self::loss::{AddLoss, Loss};
 pub use self::mode::{Statistics, TrainMode};
 pub use self::optimizer::{AddOptimizer, Optimizer};
+pub use self::order::{OrderUpdates, UpdateSchedule};
 pub use crate::autodiff::{Autodiff, Backward, Differentiate};
 
 /// The input that holds the labels, or the targets of a mean-squared loss.
 pub const LABELS: &str = "labels";
 /// The result that holds the loss. The ops that compute it have this location.
 pub const LOSS: &str = "loss";
+/// The ops that update a weight have this location, followed by its name.
+pub const UPDATE: &str = "update:";
 /// The `i64` input that counts the steps before this one.
 pub const STEP: &str = "step:number";
 /// The `i64` input that seeds random choices.
@@ -71,6 +76,8 @@ define_pass! {
         class_axis: Option<usize> = None,
         /// Where batch norms take their statistics from: train (the batch) or frozen.
         batch_norm: Statistics = Statistics::Train,
+        /// Whether dropouts drop.
+        dropout: bool = true,
         /// sgd or adam; by default none.
         optimizer: Option<Optimizer> = None,
         /// SGD's momentum, or the decay of Adam's first moment.
@@ -83,7 +90,11 @@ define_pass! {
 impl StepOptions {
     /// The passes that give the loss, and so come before [`StepOptions::backward`].
     pub fn forward(&self) -> Vec<PassCall> {
-        let mode = TrainMode { batch_norm: self.batch_norm, running_statistics: self.optimizer.is_some() };
+        let mode = TrainMode {
+            batch_norm: self.batch_norm,
+            dropout: self.dropout,
+            running_statistics: self.optimizer.is_some(),
+        };
         vec![
             mode.into(),
             AddLoss { loss: self.loss, class_axis: self.class_axis, keep: self.keep.clone() }.into(),
@@ -111,11 +122,26 @@ impl StepOptions {
     }
 }
 
+/// Each input of the entry function that is state, with its next value.
+pub(crate) fn state(module: &Module) -> Vec<(Value, Value)> {
+    let Ok(boundary) = Boundary::of(module) else { return Vec::new() };
+    let pair = |(name, next): &(String, Value)| Some((boundary.input(Role::Next.input(name)?)?, *next));
+    boundary.results.iter().filter_map(pair).collect()
+}
+
+/// The shape of an input of a step, and the layout that it is stored in.
+pub fn state_type(module: &Module, input: Value) -> &TensorType {
+    let views =
+        module.users(input).filter(|user| user.is::<View>()).map(|view| module.tensor_type(view.result()));
+    views.into_iter().find(|ty| ty.encoding().is_some()).unwrap_or(module.tensor_type(input))
+}
+
 pub(crate) fn register(passes: &mut PassRegistry) {
     passes.add::<TrainMode>();
     passes.add::<AddLoss>();
     passes.add::<Autodiff>();
     passes.add::<AddOptimizer>();
+    passes.add::<OrderUpdates>();
     passes.add_pipeline(StepOptions::NAME, StepOptions::SUMMARY, |options| {
         Ok(StepOptions::from_attributes(options)?.pipeline())
     });

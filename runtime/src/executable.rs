@@ -4,6 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use dnnc_tensor::{Tensor, TensorError};
+use serde::{Deserialize, Serialize};
 
 use crate::{Device, InputError, Limit, RunReport, Signature, TensorSpec, quoted};
 
@@ -30,6 +31,30 @@ pub struct Probe<'a> {
     pub observer: Option<Observer<'a>>,
     /// Whether to fill [`RunReport::timelines`].
     pub timeline: bool,
+}
+
+/// An input whose next value is an output, both by their positions in the signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct State {
+    pub input: usize,
+    pub output: usize,
+}
+
+impl State {
+    /// All inputs in order: `others`, and for each of `state` what `value` gives for its number.
+    pub(crate) fn among<'t>(
+        state: &[Self],
+        others: &[&'t Tensor],
+        value: impl Fn(usize) -> Option<&'t Tensor>,
+    ) -> Vec<&'t Tensor> {
+        let mut inputs = vec![None; state.len() + others.len()];
+        for (number, state) in state.iter().enumerate() {
+            inputs.get_mut(state.input).into_iter().for_each(|slot| *slot = value(number));
+        }
+        let mut others = others.iter().copied();
+        inputs.into_iter().filter_map(|input| input.or_else(|| others.next())).collect()
+    }
 }
 
 /// A model that is ready to run. Several threads may run one at the same time.
@@ -64,6 +89,20 @@ pub trait Executable: Send + Sync {
         outputs: &mut [Tensor],
         probe: Probe<'_>,
     ) -> Result<RunReport, RunError>;
+
+    /// Runs once, on inputs of which some are `state`: those are taken from the outputs that then replace them.
+    /// `inputs` are the others, in order. After an error the state is unspecified.
+    ///
+    /// A target that can update state in place does so here.
+    fn step(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        state: &[State],
+    ) -> Result<RunReport, RunError> {
+        let old: Vec<_> = state.iter().map(|state| outputs.get(state.output).cloned()).collect();
+        self.run_with(&State::among(state, inputs, |number| old[number].as_ref()), outputs, Probe::default())
+    }
 
     /// What runs its kernels.
     fn device(&self) -> Device {

@@ -78,6 +78,28 @@ impl Simulation {
         self.share_of_peak(layer.macs, layer.cycles)
     }
 
+    /// Adds the counts of another run of the same layers.
+    pub fn add(&mut self, other: &Self) {
+        self.cycles += other.cycles;
+        self.macs += other.macs;
+        self.dense_cycles = self.dense_cycles.zip(other.dense_cycles).map(|(ours, theirs)| ours + theirs);
+        for layer in &other.layers {
+            let Some(ours) = self.layers.iter_mut().find(|ours| ours.name == layer.name) else {
+                self.layers.push(layer.clone());
+                continue;
+            };
+            ours.cycles += layer.cycles;
+            ours.macs += layer.macs;
+            for (name, counter) in &mut ours.counters {
+                *counter = layer
+                    .counters
+                    .iter()
+                    .filter(|(other, _)| other == name)
+                    .fold(*counter, |sum, (_, more)| sum.plus(*more));
+            }
+        }
+    }
+
     /// Each counter over all layers, in the order in which they first have it.
     pub fn totals(&self) -> Vec<(&str, Counter)> {
         let mut totals: Vec<(&str, Counter)> = Vec::new();

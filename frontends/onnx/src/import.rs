@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 
 use crate::emitter::{Emitter, SMALL};
 use crate::program::{Attribute, NodeDef, NodeId, Source, ValueId};
+use crate::signature::Rebatch;
 use crate::table::{Action, Need};
 use crate::{Bindings, ImportError, Input, Node, OnnxModel, Rule};
 
@@ -18,7 +19,8 @@ pub(crate) fn import(
     bindings: &Bindings,
 ) -> Result<Module, ImportError> {
     let program = &model.program;
-    let arguments = model.arguments(bindings).map_err(ImportError::Binding)?;
+    let mut arguments = model.arguments(bindings).map_err(ImportError::Binding)?;
+    let rebatch = bindings.rebatch(&mut arguments);
     let types: Vec<Type> =
         bindings.types(&arguments).map_err(ImportError::Binding)?.into_iter().map(Type::from).collect();
     let names: IndexSet<&String> = model.outputs.keys().chain(&bindings.keep).collect();
@@ -33,6 +35,8 @@ pub(crate) fn import(
         emitter: &emitter,
         arguments: &arguments,
         roots: &roots,
+        rebatch,
+        training: bindings.training,
         values: vec![None; program.values.len()],
         started: vec![false; program.nodes.len()],
         unrounded: HashMap::new(),
@@ -45,7 +49,9 @@ pub(crate) fn import(
         });
     }
     let results = roots.iter().map(|&root| importer.demand(root)).collect::<Result<Vec<_>, _>>()?;
-    for (((name, declared), result), &root) in model.outputs.iter().zip(&results).zip(&roots) {
+    for (((name, declared), result), &root) in
+        model.outputs.iter().zip(&results).zip(&roots).filter(|_| rebatch.is_none())
+    {
         let location =
             program.producer(root).map_or(&Location::Unknown, |node| &program.nodes[node].location);
         declared
@@ -69,6 +75,8 @@ struct Importer<'g> {
     emitter: &'g Emitter<'g>,
     arguments: &'g [Input],
     roots: &'g [ValueId],
+    rebatch: Option<Rebatch>,
+    training: bool,
     values: Vec<Option<Expr<'g>>>,
     started: Vec<bool>,
     /// The `f32` that a widened rule's result was rounded from. Another widened rule takes that instead.
@@ -157,7 +165,8 @@ impl<'g> Importer<'g> {
                 operand => Ok(operand),
             };
         let operands = def.operands.iter().enumerate().map(operand).collect::<Result<_>>()?;
-        Ok(Node { def, rule, operands, emitter: self.emitter, arguments: self.arguments })
+        let Self { emitter, arguments, rebatch, training, .. } = *self;
+        Ok(Node { def, rule, operands, emitter, arguments, rebatch, training })
     }
 
     fn define(&mut self, def: &NodeDef, rule: &Rule, results: &[Expr<'g>]) -> Result {

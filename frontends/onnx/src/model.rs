@@ -1,6 +1,7 @@
 //! A loaded model.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use dnnc_ir::{Diagnostic, Location, Module, Registry, Tensor, Verdict};
 use indexmap::IndexMap;
@@ -11,6 +12,7 @@ use crate::file::Contents;
 use crate::program::{Program, Source, ValueId, resolve};
 use crate::signature::Declared;
 use crate::tensor::TensorReader;
+use crate::write::Skeleton;
 use crate::{Bindings, Dim, ImportError, Input, OperatorTable, import, proto};
 
 /// An ONNX model, checked and in memory. All modules imported from it share its weights.
@@ -19,6 +21,7 @@ pub struct OnnxModel {
     pub(crate) table: OperatorTable,
     inputs: Vec<Input>,
     pub(crate) outputs: IndexMap<String, Declared>,
+    pub(crate) skeleton: Arc<Skeleton>,
 }
 
 impl OnnxModel {
@@ -146,7 +149,13 @@ impl OnnxModel {
         }
         // A node in a branch matters only if the branch is taken, but a failure lists those too.
         if refusals.is_empty() && program.refusals(&roots, &table, false).is_empty() {
-            return Ok(Self { program, table, inputs, outputs });
+            return Ok(Self {
+                program,
+                table,
+                inputs,
+                outputs,
+                skeleton: Skeleton::of(&contents.bytes).into(),
+            });
         }
         Err(ImportError::Unsupported([program.refusals(&roots, &table, true), refusals].concat()))
     }

@@ -7,6 +7,7 @@ use dnnc_ir::{DType, Diagnostic, Op, Result, Scalar, Tensor};
 
 use crate::emitter::{Emitter, SMALL, Unknown};
 use crate::program::{Attribute, NodeDef};
+use crate::signature::Rebatch;
 use crate::{Input, Rule};
 
 /// A node being imported. The importer puts its name and operator before any error.
@@ -16,6 +17,8 @@ pub struct Node<'g> {
     pub(crate) operands: Vec<Option<Expr<'g>>>,
     pub(crate) emitter: &'g Emitter<'g>,
     pub(crate) arguments: &'g [Input],
+    pub(crate) rebatch: Option<Rebatch>,
+    pub(crate) training: bool,
 }
 
 /// Declares the accessor of attributes of one kind.

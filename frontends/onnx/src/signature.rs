@@ -54,6 +54,11 @@ pub struct Bindings {
     pub values: BTreeMap<String, Tensor>,
     /// Values of the main graph to give as outputs, after the model's own.
     pub keep: Vec<String>,
+    /// A batch to take in place of the fixed one that the model declares along the first axis of its inputs.
+    pub batch: Option<usize>,
+    /// Whether the module is for training. It then keeps dropouts, and leaves it to the passes whether they drop
+    /// and which statistics batch norms use, whatever mode the model was exported in.
+    pub training: bool,
 }
 
 impl Bindings {
@@ -77,6 +82,20 @@ impl Bindings {
 
     pub(crate) fn shape(&self, input: &str) -> Option<&[usize]> {
         self.values.get(input).map(Tensor::shape).or(self.shapes.get(input).map(Vec::as_slice))
+    }
+
+    /// Gives [`Bindings::batch`] to the inputs whose shapes have it, and returns the batch that it replaces.
+    pub(crate) fn rebatch(&self, inputs: &mut [Input]) -> Option<Rebatch> {
+        let (new, mut rebatch) = (self.batch?, None);
+        for Input { name, dims, .. } in inputs {
+            if let Some([Dim::Fixed(size), ..]) = dims.as_deref_mut()
+                && *size != new
+                && self.shape(name).and_then(<[usize]>::first) == Some(&new)
+            {
+                rebatch = Some(Rebatch { old: std::mem::replace(size, new), new });
+            }
+        }
+        rebatch
     }
 
     /// The type of each of these inputs.
@@ -126,6 +145,13 @@ impl Bindings {
         }
         Ok(sizes)
     }
+}
+
+/// A change of a model's fixed batch.
+#[derive(Clone, Copy)]
+pub(crate) struct Rebatch {
+    pub old: usize,
+    pub new: usize,
 }
 
 /// What a model says of an input or an output.

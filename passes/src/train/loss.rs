@@ -46,7 +46,9 @@ impl Pass for AddLoss {
                 Some(TensorType::new(DType::I64, &others).map_err(|cause| boundary.error(module, cause))?)
             }
             Loss::CrossEntropy => {
-                return Err(boundary.error(module, format!("gives {ty}, which has no axis {axis} of classes")));
+                return Err(
+                    boundary.error(module, format!("gives {ty}, which has no axis {axis} of classes"))
+                );
             }
         };
         let labels = labels.map(|ty| boundary.add_input(module, LABELS, ty)).transpose()?;

@@ -22,6 +22,8 @@ define_pass! {
     pub struct TrainMode = "train-mode" {
         /// Where batch norms take their statistics from: train (the batch) or frozen.
         batch_norm: Statistics = Statistics::Train,
+        /// Whether dropouts drop. Otherwise they are removed.
+        dropout: bool = true,
         /// Whether stored statistics that are inputs become state, and follow those of the batches.
         running_statistics: bool = true,
     }
@@ -33,7 +35,18 @@ impl Pass for TrainMode {
         for op in module.op_ids(boundary.body) {
             if let Some(&Dropout { ratio }) = module.op(op).get() {
                 let stream = streams.next().expect("the numbers are endless");
-                drop_out(module, &mut boundary, op, ratio.to_f64(), stream)?;
+                let (input, result) = (module.op(op).operands()[0], module.op(op).result());
+                let dropped = if self.dropout {
+                    drop_out(module, &mut boundary, op, ratio.to_f64(), stream)?
+                } else {
+                    input
+                };
+                boundary
+                    .results
+                    .iter_mut()
+                    .filter(|(_, value)| *value == result)
+                    .for_each(|(_, value)| *value = dropped);
+                module.replace(op, &[dropped]);
             } else if module.op(op).is::<BatchNorm>() && self.batch_norm == Statistics::Train {
                 self.use_batch(module, &mut boundary, op)?;
             }
@@ -42,19 +55,22 @@ impl Pass for TrainMode {
     }
 }
 
-fn drop_out(module: &mut Module, boundary: &mut Boundary, op: OpId, ratio: f64, stream: usize) -> Result {
+fn drop_out(
+    module: &mut Module,
+    boundary: &mut Boundary,
+    op: OpId,
+    ratio: f64,
+    stream: usize,
+) -> Result<Value> {
     let seed = boundary.scalar_input(module, SEED, DType::I64)?;
     let step = boundary.scalar_input(module, STEP, DType::I64)?;
-    let (input, result) = (module.op(op).operands()[0], module.op(op).result());
-    let dropped = Graph::scope(&mut Builder::before(module, op), |graph| {
+    let input = module.op(op).operands()[0];
+    Graph::scope(&mut Builder::before(module, op), |graph| {
         let x = graph.expr(input)?;
         let draws =
             graph.op(Uniform { shape: x.shape(), stream }, &[graph.expr(seed)?, graph.expr(step)?])?;
         Ok(draws.ge(ratio)?.select(x.scale(1.0 / (1.0 - ratio))?, 0)?.value())
-    })?;
-    boundary.results.iter_mut().filter(|(_, value)| *value == result).for_each(|(_, value)| *value = dropped);
-    module.replace(op, &[dropped]);
-    Ok(())
+    })
 }
 
 /// The value of which another is only a reshaped or converted form.

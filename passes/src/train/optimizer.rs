@@ -6,7 +6,7 @@ use dnnc_ir::{
     Builder, DType, Location, Module, Pass, Registry, Result, Scalar, Value, define_enum, define_pass,
 };
 
-use super::{Boundary, RATE, Role, STEP};
+use super::{Boundary, RATE, Role, STEP, UPDATE};
 
 /// The decay of Adam's second moment.
 const SECOND_DECAY: f64 = 0.999;
@@ -96,7 +96,7 @@ impl AddOptimizer {
         b.location = b.module.producer(gradient).map(|op| op.location().clone()).unwrap_or_default();
         // With the gradient stored, the kernels are the same whenever the update runs, and so is their rounding.
         let gradient = b.op(Save, &[gradient])?;
-        b.location = Location::node(&format!("update:{name}"));
+        b.location = Location::node(&format!("{UPDATE}{name}"));
         let next = Graph::scope(b, |graph| {
             let read = |value: Value| graph.expr(value)?.cast(ty.dtype());
             let (w, g) = (read(weight)?, read(gradient)?);

@@ -66,7 +66,8 @@ pub(super) fn hard_sigmoid(x: Expr<'_>, alpha: f64, beta: f64) -> Result<Expr<'_
 
 /// `log(1 + exp(x))`, in a form that cannot overflow.
 pub(super) fn softplus(x: Expr<'_>) -> Result<Expr<'_>> {
-    x.relu()? + (-x.abs()?)?.exp()?.log1p()?
+    // Unlike `relu`, `max` has the slope 1/2 at 0, which is the whole slope there.
+    x.max(0)? + (-x.abs()?)?.exp()?.log1p()?
 }
 
 pub(super) fn softsign(x: Expr<'_>) -> Result<Expr<'_>> {

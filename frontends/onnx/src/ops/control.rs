@@ -1,5 +1,6 @@
 //! Control flow, operators that do nothing in inference, and those that are refused.
 
+use dnnc_dialects::graph::Dropout;
 use dnnc_dialects::graph::build::Expr;
 use dnnc_ir::{Result, Scalar};
 
@@ -52,8 +53,15 @@ pub(super) fn rules() -> Vec<Rule> {
 }
 
 fn dropout<'g>(node: &Node<'g>) -> Result<Vec<Expr<'g>>> {
-    let x = node.operand(0)?;
-    if node.optional(2).is_some() && node.known_scalar(2)?.to_f64() != 0.0 {
+    let mut x = node.operand(0)?;
+    if node.training {
+        let ratio = if node.optional(1).is_some() {
+            node.known_scalar(1)?.to_f64()
+        } else {
+            node.float("ratio", 0.5)?
+        };
+        x = if ratio == 0.0 { x } else { x.apply(Dropout { ratio: ratio.into() })? };
+    } else if node.optional(2).is_some() && node.known_scalar(2)?.to_f64() != 0.0 {
         let keeps_all = node.optional(1).is_some() && node.known_scalar(1)?.to_f64() == 0.0;
         node.require(keeps_all, "in training mode its result is random; export the model in inference mode")?;
     }

@@ -46,11 +46,14 @@ fn batch_norm<'g>(node: &Node<'g>) -> Result<Vec<Expr<'g>>> {
     let x = x.widen()?;
     let parameter = |position| node.shaped(position, &channels)?.flatten()?.cast(x.dtype());
     let mut statistics = [parameter(3)?, parameter(4)?];
-    let mut running = Vec::new();
-    if node.flag("training_mode")? || (node.opset() < 14 && (1..5).any(|position| node.wants(position))) {
+    let (mut running, momentum) = (Vec::new(), node.float("momentum", BatchNorm::MOMENTUM)?);
+    if node.training {
+        running = vec![node.operand(3)?, node.operand(4)?];
+    } else if node.flag("training_mode")?
+        || (node.opset() < 14 && (1..5).any(|position| node.wants(position)))
+    {
         let axes: Vec<usize> = (0..x.rank()).filter(|&axis| axis != 1).collect();
         let batch = [x.mean(&axes)?.flatten()?, x.variance(&axes, 0)?.flatten()?];
-        let momentum = node.float("momentum", 0.9)?;
         for (old, new) in statistics.into_iter().zip(batch) {
             let blend = ((old * momentum)? + (new * (1.0 - momentum))?)?;
             running.push(blend.reshape(&channels)?.cast(node.operand(3)?.dtype())?);
@@ -58,7 +61,8 @@ fn batch_norm<'g>(node: &Node<'g>) -> Result<Vec<Expr<'g>>> {
         statistics = batch;
     }
     let operands = [x, parameter(1)?, parameter(2)?, statistics[0], statistics[1]];
-    let y = node.graph().op(BatchNorm { epsilon: epsilon(node)?.into() }, &operands)?;
+    let momentum = if node.training { momentum as f32 } else { BatchNorm::MOMENTUM }.into();
+    let y = node.graph().op(BatchNorm { epsilon: epsilon(node)?.into(), momentum }, &operands)?;
     Ok([vec![y.reshape(&input.shape())?.cast(input.dtype())?], running].concat())
 }
 

@@ -34,7 +34,13 @@ fn shape<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
 }
 
 fn reshape<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
-    let (x, wanted) = (node.operand(0)?, node.known_ints(1)?);
+    let (x, mut wanted) = (node.operand(0)?, node.known_ints(1)?);
+    // A model with a fixed batch spells it out in the reshapes that keep it.
+    if let (Some(batch), Some(first)) = (node.rebatch, wanted.first_mut())
+        && (*first, x.shape().first()) == (batch.old as i64, Some(&batch.new))
+    {
+        *first = batch.new as i64;
+    }
     let size = |(axis, &size): (usize, &i64)| match size {
         -1 => Ok(1),
         0 if !node.flag("allowzero")? => x.size(axis),

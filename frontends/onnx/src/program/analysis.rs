@@ -20,7 +20,7 @@ impl Program {
     }
 
     /// The nodes that `roots` need, with or without those in branches.
-    fn needed(&self, roots: &[ValueId], branches: bool) -> impl Iterator<Item = &NodeDef> {
+    pub fn needed(&self, roots: &[ValueId], branches: bool) -> impl Iterator<Item = &NodeDef> {
         let values = self.reach(roots.to_vec(), |node| {
             node.operands
                 .iter()

@@ -7,9 +7,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use dnnc::{Cache, Options, Simulator, Sparse};
 
+use crate::train::{AsStep, Grad, StepArguments, Train};
+
 /// Compiles neural networks and runs them.
 #[derive(Parser)]
-#[command(name = "dnnc", version, subcommand_value_name = "run|bench|tune|inspect|compile")]
+#[command(name = "dnnc", version, subcommand_value_name = "run|bench|tune|inspect|compile|grad|train")]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -41,6 +43,8 @@ pub enum Command {
         kernels: bool,
         #[command(flatten)]
         common: Common,
+        #[command(flatten)]
+        as_step: AsStep,
     },
     /// Searches for faster kernels on this machine. Later compiles use what it finds.
     Tune {
@@ -52,11 +56,15 @@ pub enum Command {
         trials: Option<usize>,
         #[command(flatten)]
         common: Common,
+        #[command(flatten)]
+        as_step: AsStep,
     },
     /// Shows a model's inputs, outputs and kernels, and what was chosen and why.
     Inspect {
         #[command(flatten)]
         common: Common,
+        #[command(flatten)]
+        as_step: AsStep,
     },
     /// Writes a module that runs without compiling, a model's IR at some level, or a listing of its code.
     Compile {
@@ -71,15 +79,50 @@ pub enum Command {
         generic: bool,
         #[command(flatten)]
         common: Common,
+        #[command(flatten)]
+        as_step: AsStep,
+    },
+    /// Gives the gradient of a loss for each float input and each weight.
+    Grad {
+        #[command(flatten)]
+        arguments: Grad,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Trains an ONNX model, and writes it back.
+    Train {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        arguments: Train,
     },
 }
 
 impl Command {
+    pub fn as_step(&self) -> Option<&AsStep> {
+        match self {
+            Self::Bench { as_step, .. }
+            | Self::Tune { as_step, .. }
+            | Self::Inspect { as_step, .. }
+            | Self::Compile { as_step, .. } => Some(as_step),
+            _ => None,
+        }
+    }
+
+    pub fn step(&self) -> Option<&StepArguments> {
+        match self {
+            Self::Train { arguments, .. } => Some(&arguments.step),
+            _ => self.as_step().map(|as_step| &as_step.step),
+        }
+    }
+
     pub fn common(&self) -> &Common {
         let (Self::Run { common, .. }
         | Self::Bench { common, .. }
         | Self::Tune { common, .. }
-        | Self::Inspect { common }
+        | Self::Inspect { common, .. }
+        | Self::Grad { common, .. }
+        | Self::Train { common, .. }
         | Self::Compile { common, .. }) = self;
         common
     }
@@ -114,7 +157,7 @@ pub struct Common {
     #[arg(long, value_name = "FILE|PRESET")]
     device_config: Option<String>,
     /// An accelerator's functional simulator, or the one that counts cycles [default: s0].
-    #[arg(long, value_parser = simulator())]
+    #[arg(long, value_parser = one_of(Simulator::ALL, Simulator::name))]
     sim: Option<Simulator>,
     /// Stores weights as block sparse rows: where that is faster, never, or with a block such as 4x4.
     #[arg(long, value_name = "auto|off|RxC", default_value = "auto")]
@@ -159,10 +202,13 @@ impl Common {
     }
 }
 
-fn simulator() -> impl TypedValueParser<Value = Simulator> {
-    let all = || Simulator::ALL.iter().copied();
-    PossibleValuesParser::new(all().map(Simulator::name))
-        .map(move |name| all().find(|each| each.name() == name).expect("the name is one of these"))
+/// Reads the name of one of some values.
+pub fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().copied().map(name))
+        .map(move |given| *all.iter().find(|&&each| name(each) == given).expect("the name is one of these"))
 }
 
 fn dim(text: &str) -> Result<(String, usize), &'static str> {

@@ -6,6 +6,7 @@ mod cost;
 mod inputs;
 mod inspect;
 mod run;
+mod train;
 mod tune;
 
 use std::path::Path;
@@ -59,9 +60,21 @@ fn execute(command: &Command) -> Result {
     let (start, common) = (Instant::now(), command.common());
     let model = if common.no_cache { Model::load(&common.model) } else { Model::open(&common.model) }?;
     let options = tune::with_user_file(common.options(), matches!(command, Command::Tune { .. }));
+    let options = match command.step() {
+        Some(step) => options.update_schedule(step.schedule),
+        None => options,
+    };
     let tensors = inputs::read(&common.inputs, &model)?;
     let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+    let step =
+        command.as_step().map(|as_step| as_step.step(&model, &inputs, &options)).transpose()?.flatten();
+    let (model, inputs, options) = match step {
+        Some(step) => (step, Vec::new(), options.unbound()),
+        None => (model, inputs, options),
+    };
     let reply = match command {
+        Command::Grad { arguments, .. } => train::grad(model, &inputs, &options, arguments),
+        Command::Train { arguments, .. } => train::train(model, &inputs, &options, arguments),
         Command::Run { output, check, trace, .. } => {
             let request = run::Request { check: *check, output: output.as_deref(), trace: trace.as_deref() };
             run::run(model, &inputs, options, request)

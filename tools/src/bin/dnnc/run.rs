@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use dnnc::{Comparison, Inputs, Model, Options, Result, Subject, TensorSpec, files};
+use dnnc::{Comparison, Inputs, Model, Options, Outputs, Result, Subject, TensorSpec, files};
 use serde_json::json;
 
 use crate::{Reply, cost, note, printable, spec_json};
@@ -25,10 +25,7 @@ pub fn run(model: Model, inputs: Inputs<'_>, options: Options, request: Request<
     } else {
         (model.run(inputs, options)?, None)
     };
-    note(outputs.conversions());
-    if let Some(path) = output {
-        files::write_npz(path, outputs.iter())?;
-    }
+    let mut reply = reply(&outputs, output)?;
     if let Some(path) = trace {
         let timelines = &outputs.report().timelines;
         if timelines.is_empty() {
@@ -38,6 +35,18 @@ pub fn run(model: Model, inputs: Inputs<'_>, options: Options, request: Request<
         dnnc::trace::save(path, timelines)?;
     }
 
+    if let Some(comparisons) = comparisons {
+        reply.append(summarize(&comparisons));
+    }
+    Ok(reply)
+}
+
+/// Writes a run's outputs, if there is a file for them, and describes them and the run.
+pub fn reply(outputs: &Outputs, file: Option<&Path>) -> Result<Reply> {
+    note(outputs.conversions());
+    if let Some(path) = file {
+        files::write_npz(path, outputs.iter())?;
+    }
     let (mut text, mut specs) = (String::new(), Vec::new());
     for (name, tensor) in outputs.iter() {
         let spec = TensorSpec::new(name, tensor.dtype(), tensor.shape());
@@ -49,9 +58,6 @@ pub fn run(model: Model, inputs: Inputs<'_>, options: Options, request: Request<
     let mut reply = Reply { text, json: json!({ "outputs": specs }) };
     reply.append(cost::times(outputs.report()));
     reply.append(cost::reply(outputs.report()));
-    if let Some(comparisons) = comparisons {
-        reply.append(summarize(&comparisons));
-    }
     Ok(reply)
 }
 

@@ -1,0 +1,99 @@
+//! Which initializers training may change.
+
+use std::collections::HashMap;
+
+use dnnc_ir::Tensor;
+
+use crate::OnnxModel;
+use crate::program::{Program, Source, ValueId};
+
+/// An initializer that training may change.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Weight {
+    /// Its name.
+    pub name: String,
+    /// Its value in the model.
+    pub value: Tensor,
+    /// What it is for.
+    pub kind: WeightKind,
+}
+
+/// What a [`Weight`] is for. Of several uses, the last listed here decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WeightKind {
+    /// It is learnt from its gradient.
+    Parameter,
+    /// It is a batch norm's gain or shift, which is learnt too.
+    BatchNormParameter,
+    /// It is a batch norm's mean or variance, which has no gradient.
+    Statistic,
+}
+
+/// What an operator takes an operand for, or `None` if that is a setting, such as a bound or an exponent.
+fn kind(op_type: &str, position: usize) -> Option<WeightKind> {
+    match (op_type, position) {
+        ("BatchNormalization", 1 | 2) => Some(WeightKind::BatchNormParameter),
+        ("BatchNormalization", 3 | 4) => Some(WeightKind::Statistic),
+        ("Clip" | "Pow" | "Pad" | "Mod" | "QuantizeLinear" | "DequantizeLinear", 1..) => None,
+        ("Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual", _) => None,
+        ("RotaryEmbedding", 1..) | ("Attention", 3..) => None,
+        _ => Some(WeightKind::Parameter),
+    }
+}
+
+impl Program {
+    /// The value that a chain of `Identity` nodes starts from.
+    fn original(&self, mut value: ValueId) -> ValueId {
+        // The bound ends a cycle, which the importer reports.
+        for _ in &self.nodes {
+            let node = self.producer(value).map(|node| &self.nodes[node]);
+            match node.filter(|node| node.op_type == "Identity").and_then(|node| *node.operands.first()?) {
+                Some(source) => value = source,
+                None => break,
+            }
+        }
+        value
+    }
+}
+
+impl OnnxModel {
+    /// The initializers of floats that the outputs use as weights, in order.
+    ///
+    /// Left out are those with no axes, those that decide a shape, the settings of operators, and masks that
+    /// hold infinities.
+    pub fn weights(&self) -> Vec<Weight> {
+        let program = &self.program;
+        let roots: Vec<ValueId> = self.outputs.keys().map(|name| program.names[name]).collect();
+        let deciding = program.deciding(&roots, &self.table);
+        let mut kinds: HashMap<ValueId, Option<WeightKind>> = HashMap::new();
+        for node in program.needed(&roots, true).filter(|node| node.op_type != "Identity") {
+            for (position, operand) in node.operands.iter().enumerate() {
+                let Some(value) = operand.map(|operand| program.original(operand)) else { continue };
+                if matches!(program.values[value].source, Source::Initializer(_))
+                    && !deciding.contains(&value)
+                {
+                    let known = kinds.entry(value).or_default();
+                    *known = kind(&node.op_type, position).max(*known);
+                }
+            }
+        }
+        let weight = |(name, value): (&str, &Tensor)| {
+            let kind = (*kinds.get(&program.names[name])?)?;
+            let is_weight = value.dtype().is_float() && !value.shape().is_empty() && !value.is_empty();
+            (is_weight && !has_infinity(value)).then(|| Weight {
+                name: name.into(),
+                value: value.clone(),
+                kind,
+            })
+        };
+        self.initializers().filter_map(weight).collect()
+    }
+}
+
+fn has_infinity(tensor: &Tensor) -> bool {
+    match tensor.as_slice::<f32>() {
+        Ok(elements) => elements.iter().any(|element| element.is_infinite()),
+        Err(_) => tensor.iter().any(|element| element.to_f64().is_infinite()),
+    }
+}

@@ -1,0 +1,90 @@
+//! Decides when in a step the updates run.
+
+use std::collections::{HashMap, HashSet};
+
+use dnnc_dialects::graph::{Reshape, Transpose};
+use dnnc_dialects::tensor::View;
+use dnnc_ir::{
+    InsertionPoint, Module, OpId, OpRef, Pass, Registry, Result, Value, define_enum, define_pass, func,
+};
+
+use super::{UPDATE, state};
+
+define_enum! {
+    /// When a step updates its state.
+    pub enum UpdateSchedule {
+        /// After the whole backward pass.
+        Normal = "normal",
+        /// Each tensor as soon as its gradient exists and its old value has been read, which frees the gradient.
+        Immediate = "immediate",
+    }
+}
+
+define_pass! {
+    /// Moves the ops or kernels that update state. Each then follows all that read the value that it replaces.
+    pub struct OrderUpdates = "order-updates" {
+        /// normal or immediate.
+        schedule: UpdateSchedule = UpdateSchedule::Immediate,
+    }
+}
+
+/// Whether an op gives its operand's elements under other indices, so that a target may read through it.
+fn renames(op: &OpRef<'_>) -> bool {
+    op.is::<View>() || op.is::<Reshape>() || op.is::<Transpose>()
+}
+
+/// The ops that read a value, under any name.
+fn readers(module: &Module, value: Value) -> Vec<OpId> {
+    let (mut readers, mut names) = (Vec::new(), vec![value]);
+    while let Some(name) = names.pop() {
+        readers.extend(module.users(name).map(OpRef::id));
+        names.extend(module.users(name).filter(renames).map(OpRef::result));
+    }
+    readers
+}
+
+impl Pass for OrderUpdates {
+    fn run(&self, module: &mut Module, _: &Registry) -> Result {
+        // For each op that gives state its next value, those that read the old one.
+        let mut awaited: HashMap<OpId, Vec<OpId>> = HashMap::new();
+        for (input, mut next) in state(module) {
+            while let Some(view) = module.producer(next).filter(renames) {
+                next = view.operands()[0];
+            }
+            if let Some(writer) = module.producer(next) {
+                awaited.entry(writer.id()).or_default().extend(readers(module, input));
+            }
+        }
+        if awaited.is_empty() {
+            return Ok(());
+        }
+        let mut ops = module.op_ids(func::entry(module)?.0.body());
+        let terminator = ops.pop().expect("a function ends with a return");
+
+        // An op that needs an update's result is one too, so no other op has to move.
+        let mut updates: HashSet<OpId> = HashSet::new();
+        let producers = |id| module.op(id).operands().iter().filter_map(|&x| Some(module.producer(x)?.id()));
+        for &id in &ops {
+            let is_named = module.op(id).location().nodes().any(|node| node.starts_with(UPDATE));
+            let is_named = is_named && !module.op(id).operands().is_empty();
+            if awaited.contains_key(&id) || is_named || producers(id).any(|op| updates.contains(&op)) {
+                updates.insert(id);
+            }
+        }
+        let mut times: HashMap<OpId, usize> =
+            ops.iter().copied().zip(0..).filter(|(op, _)| !updates.contains(op)).collect();
+        for &id in ops.iter().filter(|op| updates.contains(op)) {
+            let earlier = producers(id).chain(awaited.get(&id).into_iter().flatten().copied());
+            let time = match self.schedule {
+                UpdateSchedule::Normal => ops.len(),
+                UpdateSchedule::Immediate => {
+                    earlier.filter_map(|op| times.get(&op).copied()).max().unwrap_or(0)
+                }
+            };
+            times.insert(id, time);
+        }
+        ops.sort_by_key(|op| (times[op], updates.contains(op)));
+        ops.into_iter().for_each(|op| module.move_op(op, InsertionPoint::Before(terminator)));
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Checkpoints: `.npz` files of the state in row-major order, with one more entry that holds JSON.
+
+use std::path::Path;
+
+use dnnc_ir::Verdict;
+use dnnc_runtime::files;
+use dnnc_tensor::Tensor;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+
+/// The entry whose bytes are the [`Header`].
+const HEADER: &str = "dnnc:checkpoint";
+const VERSION: u64 = 1;
+
+/// How far training has come.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Progress {
+    pub steps: u64,
+    /// The mean loss of each epoch that has ended.
+    pub losses: Vec<f64>,
+    /// The sum of the losses of the current epoch's samples so far.
+    pub loss_sum: f64,
+}
+
+pub(super) struct Checkpoint {
+    /// Each thing that a run which resumes must agree on, and its value.
+    pub settings: Vec<(String, String)>,
+    pub progress: Progress,
+    pub state: Vec<(String, Tensor)>,
+}
+
+/// Losses are given by their bits, so that they read back exactly.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    version: u64,
+    settings: Vec<(String, String)>,
+    steps: u64,
+    losses: Vec<u64>,
+    loss_sum: u64,
+}
+
+impl Checkpoint {
+    pub fn save(self, path: &Path) -> Result {
+        let Progress { steps, losses, loss_sum } = self.progress;
+        let (losses, loss_sum) = (losses.into_iter().map(f64::to_bits).collect(), loss_sum.to_bits());
+        let header = Header { version: VERSION, settings: self.settings, steps, losses, loss_sum };
+        let json = serde_json::to_vec(&header).expect("a header is plain data");
+        let header = Tensor::from_slice(&[json.len()], &json)?;
+        let state = self.state.iter().map(|(name, tensor)| (name.as_str(), tensor));
+        Ok(files::write_npz(path, [(HEADER, &header)].into_iter().chain(state))?)
+    }
+
+    /// The inner error says why a file of tensors is no checkpoint that we can use.
+    pub fn load(path: &Path) -> Result<Verdict<Self>> {
+        Ok(Self::decode(files::read_named(path)?))
+    }
+
+    fn decode(mut state: Vec<(String, Tensor)>) -> Verdict<Self> {
+        let at = state.iter().position(|(name, _)| name == HEADER).ok_or("it is no checkpoint")?;
+        let damaged = |cause| format!("its header is damaged ({cause})");
+        let json: serde_json::Value = serde_json::from_slice(state.remove(at).1.bytes()).map_err(damaged)?;
+        if json["version"] != VERSION {
+            return Err(format!(
+                "it has version {}, but this build reads version {VERSION}",
+                json["version"]
+            ));
+        }
+        let Header { settings, steps, losses, loss_sum, .. } =
+            serde_json::from_value(json).map_err(damaged)?;
+        let (losses, loss_sum) = (losses.into_iter().map(f64::from_bits).collect(), f64::from_bits(loss_sum));
+        Ok(Self { settings, progress: Progress { steps, losses, loss_sum }, state })
+    }
+
+    /// Checks that a run with these settings would go on as the one that wrote it.
+    pub fn check(&self, settings: &[(String, String)], steps_per_epoch: usize) -> Verdict {
+        for (what, ours) in settings {
+            let theirs =
+                self.settings.iter().find(|(other, _)| other == what).map_or("not given", |(_, value)| value);
+            if theirs != ours {
+                return Err(format!("{what} was {theirs}, but here it is {ours}"));
+            }
+        }
+        if self.progress.steps / steps_per_epoch as u64 != self.progress.losses.len() as u64 {
+            return Err("its numbers of steps and of epochs do not agree".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The gradients of one batch.
+
+use dnnc_onnx::Bindings;
+use dnnc_passes::train::{LABELS, Role, SEED, STEP, StepOptions};
+use dnnc_runtime::TensorSpec;
+use dnnc_tensor::Tensor;
+
+use super::Objective;
+use super::network::{Labels, Network, first_output};
+use super::program::Program;
+use crate::compiler::Compiler;
+use crate::inputs::Given;
+use crate::{Inputs, Model, Options, Outputs, Result};
+
+/// What [`Model::gradients`] finds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Gradients {
+    /// The loss.
+    pub loss: f64,
+    /// The values that the options [keep](Options::keep), and then the gradient of each float input and each
+    /// weight, under its name.
+    pub outputs: Outputs,
+}
+
+impl Model {
+    /// Compiles the forward and the backward pass, and runs them once. Dropouts drop nothing.
+    ///
+    /// Only an ONNX model has named weights. The constants of IR get no gradient.
+    pub fn gradients(
+        self,
+        inputs: Inputs<'_>,
+        labels: Option<&Tensor>,
+        objective: &Objective,
+        options: &Options,
+    ) -> Result<Gradients> {
+        // For one run Winograd's algorithm costs more to compile than it saves, and its rounding flips ReLUs.
+        let compiler = Compiler::new(&options.clone().disable_rule("winograd"))?;
+        let specs = self.inputs.clone();
+        let given = Given::complete(&specs, inputs)?;
+        let network = Network::new(self, objective, &compiler, |name| given.get(name).is_some(), false)?;
+        let instance = network.instantiate(&compiler, &given, Bindings::default())?;
+        let (dtype, shape) = first_output(&instance)?;
+        let labels = Labels::new(objective.loss, labels, dtype, &shape)?;
+        let class_axis = labels.as_ref().and_then(|labels| labels.class_axis);
+        let step = StepOptions { class_axis, keep: options.keep.clone(), ..network.step };
+        let program =
+            Program::compile(compiler.make_step(instance, &step)?, &compiler, compiler.start_pool()?)?;
+
+        let zero = Tensor::from(dnnc_tensor::Scalar::from(0i64));
+        let input = |name: &str| {
+            let weight =
+                || network.weights.iter().find(|weight| weight.name == name).map(|weight| &weight.value);
+            let labels = || labels.as_ref().filter(|_| name == LABELS).map(|labels| &labels.tensor);
+            given.get(name).or_else(weight).or_else(labels).or([SEED, STEP].contains(&name).then_some(&zero))
+        };
+        let signature = program.executable.signature();
+        let mut tensors = signature.allocate_outputs()?;
+        let report = program.run(input, &mut tensors)?;
+        let loss = tensors[0].get(0).to_f64();
+        let named = signature
+            .outputs
+            .iter()
+            .zip(tensors)
+            .skip(1)
+            .filter(|(spec, _)| Role::Next.input(&spec.name).is_none());
+        let (specs, tensors) = named
+            .map(|(spec, tensor)| {
+                let name = Role::Gradient.input(&spec.name).unwrap_or(&spec.name);
+                (TensorSpec::new(name, spec.dtype, &spec.shape), tensor)
+            })
+            .unzip();
+        Ok(Gradients {
+            loss,
+            outputs: Outputs { specs, tensors, conversions: given.conversions.clone(), report },
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! A step that has been compiled.
+
+use std::sync::Arc;
+
+use dnnc_ir::PassManager;
+use dnnc_passes::train::{Role, StepOptions};
+use dnnc_runtime::{Executable, RunReport, State, ThreadPool};
+use dnnc_tensor::Tensor;
+
+use crate::compiler::Compiler;
+use crate::inputs::Given;
+use crate::model::Instance;
+use crate::{Error, InputError, Model, Report, Result};
+
+impl Compiler {
+    /// Runs the passes that make a step of a model.
+    pub(super) fn make_step(&self, mut instance: Instance, step: &StepOptions) -> Result<Instance> {
+        let calls = self.backend.training_pipeline(step, &self.pipeline.hardware).map_err(Error::Option)?;
+        let manager = PassManager::new(&self.passes, &calls).map_err(Error::Option)?;
+        manager.run(&mut instance.module, &self.registry).map_err(|diagnostic| instance.error(diagnostic))?;
+        Ok(instance)
+    }
+}
+
+pub(super) struct Program {
+    pub executable: Box<dyn Executable>,
+    pub report: Report,
+    state: Vec<State>,
+}
+
+impl Program {
+    pub fn compile(mut instance: Instance, compiler: &Compiler, pool: Arc<ThreadPool>) -> Result<Self> {
+        let (report, executable) = if compiler.makes_modules() {
+            let options = compiler.options.clone().unbound();
+            let module =
+                Compiler::new(&options)?.module(Model::from_instance(instance)?, &Given::new(&[], &[])?)?;
+            (Report::attached_to(&module)?, compiler.load_compiled(module, pool)?)
+        } else {
+            (compiler.lower_and_report(&mut instance)?, compiler.load(instance, pool)?)
+        };
+        let signature = executable.signature();
+        let state = signature.outputs.iter().enumerate().filter_map(|(output, spec)| {
+            let name = Role::Next.input(&spec.name)?;
+            Some(State { input: signature.inputs.iter().position(|input| input.name == name)?, output })
+        });
+        Ok(Self { state: state.collect(), executable, report })
+    }
+
+    /// Runs once. `input` gives the inputs but for the state, which is in `outputs` before the run and after.
+    pub fn run<'t>(
+        &self,
+        input: impl Fn(&str) -> Option<&'t Tensor>,
+        outputs: &mut [Tensor],
+    ) -> Result<RunReport> {
+        let specs = self.executable.signature().inputs.iter().enumerate();
+        let others = specs.filter(|(position, _)| self.state.iter().all(|state| state.input != *position));
+        let missing =
+            |name| InputError::Binding(format!("the step takes '{name}', for which there is no value"));
+        let inputs = others.map(|(_, spec)| input(&spec.name).ok_or_else(|| missing(&spec.name)));
+        Ok(self.executable.step(&inputs.collect::<Result<Vec<_>, _>>()?, outputs, &self.state)?)
+    }
+}

@@ -1,0 +1,211 @@
+//! Checks what a trainer is given, and compiles its steps.
+
+use dnnc_ir::TensorType;
+use dnnc_onnx::Bindings;
+use dnnc_passes::train::{LABELS, StepOptions};
+use dnnc_tensor::{DType, Scalar, Tensor};
+
+use super::{State, Trainer};
+use crate::compiler::Compiler;
+use crate::model::Instance;
+use crate::train::data::{Samples, shuffle};
+use crate::train::evaluate::score_samples;
+use crate::train::network::{Labels, Network, first_output};
+use crate::train::program::Program;
+use crate::train::{Loss, TrainError, Training};
+use crate::{Error, InputError, InputSpec, Inputs, Model, Options, Result};
+
+/// The batch of a model that does not declare one.
+const USUAL_BATCH: usize = 32;
+
+/// What a model's first output is for one sample.
+#[derive(Clone)]
+pub(super) struct Output {
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+impl Output {
+    fn of(instance: &Instance, batch: usize) -> Result<Self> {
+        match first_output(instance)? {
+            (dtype, shape) if shape.first() == Some(&batch) => Ok(Self { dtype, shape: shape[1..].to_vec() }),
+            (_, shape) => Err(InputError::Binding(format!(
+                "the first output must have a batch of {batch} along its first axis, but has shape {shape:?}"
+            ))
+            .into()),
+        }
+    }
+
+    /// Checks and converts the labels of some samples, and gives the axis of the classes.
+    fn label(&self, samples: &mut Samples, loss: Loss) -> Result<Option<usize>> {
+        let shape = [&[samples.len], &self.shape[..]].concat();
+        let labels = Labels::new(loss, samples.get(LABELS), self.dtype, &shape)?;
+        let class_axis = labels.as_ref().and_then(|labels| labels.class_axis);
+        if class_axis == Some(0) {
+            return Err(InputError::Binding(
+                "the first output has no axis of classes beside its batch".into(),
+            )
+            .into());
+        }
+        samples.set_labels(labels.map(|labels| labels.tensor));
+        Ok(class_axis)
+    }
+}
+
+/// A network, with all that decides its steps but their batch.
+struct Recipe<'a> {
+    network: Network,
+    training: &'a Training,
+    compiler: &'a Compiler,
+}
+
+impl<'a> Recipe<'a> {
+    fn new(model: Model, samples: &Samples, training: &'a Training, compiler: &'a Compiler) -> Result<Self> {
+        training.check()?;
+        if model.onnx()?.is_none() {
+            return Err(Error::Option("only an ONNX model has named weights to train".into()));
+        }
+        let mut network =
+            Network::new(model, &training.objective, compiler, |name| samples.get(name).is_some(), true)?;
+        let [momentum, weight_decay] = [training.momentum, training.weight_decay].map(Scalar::from);
+        network.step =
+            StepOptions { optimizer: Some(training.optimizer), momentum, weight_decay, ..network.step };
+        Ok(Self { network, training, compiler })
+    }
+
+    fn batch(&self, samples: &Samples) -> usize {
+        self.training.batch.or(samples.declared_batch.filter(|&size| size > 1)).unwrap_or(USUAL_BATCH)
+    }
+
+    fn import(&self, samples: &Samples, batch: usize, training: bool) -> Result<(Instance, Output)> {
+        let imported = samples.bind(batch, |given, bindings| {
+            let instance =
+                self.network.instantiate(self.compiler, given, Bindings { training, ..bindings })?;
+            Output::of(&instance, batch).map(|output| (instance, output))
+        });
+        imported.map_err(|error| match samples.declared_batch.filter(|&declared| declared != batch) {
+            Some(declared) => TrainError::Batch { declared, batch, cause: error.to_string() }.into(),
+            None => error,
+        })
+    }
+
+    fn step(&self, samples: &Samples, batch: usize) -> Result<Instance> {
+        let step = StepOptions { dropout: self.training.dropout, ..self.network.step.clone() };
+        self.compiler.make_step(self.import(samples, batch, true)?.0, &step)
+    }
+}
+
+impl Trainer {
+    /// Compiles the steps for an ONNX model. `data` holds its inputs by name and `labels`, each with a sample at
+    /// each position of its first axis.
+    pub fn new(
+        model: Model,
+        data: Vec<(String, Tensor)>,
+        training: &Training,
+        options: &Options,
+    ) -> Result<Self> {
+        let (compiler, specs) = (Compiler::new(options)?, model.inputs.clone());
+        let mut samples = Samples::new(&specs, data)?;
+        let mut recipe = Recipe::new(model, &samples, training, &compiler)?;
+        let split = split(samples.len, training)?;
+        let (len, wanted) = (split[0].len(), recipe.batch(&samples));
+        // A model that takes no batch but its own has that filled up.
+        let takes = |batch: &usize| recipe.import(&samples, *batch, true).is_ok();
+        let batch = Some(len).filter(|&len| len < wanted).filter(takes).unwrap_or(wanted);
+        let short = Some(len % batch).filter(|&short| short > 0).filter(takes);
+
+        let (mut scoring, output) =
+            recipe.import(&samples, batch, false).or_else(|_| recipe.import(&samples, batch, true))?;
+        recipe.network.step.class_axis = output.label(&mut samples, training.objective.loss)?;
+        let labels = samples.select(std::iter::repeat_n(0, batch))?.get(LABELS).map(TensorType::of);
+        score_samples(&mut scoring.module, &recipe.network.step, labels)?;
+        let full = recipe.step(&samples, batch)?;
+        let short = short.map(|short| recipe.step(&samples, short)).transpose()?;
+
+        // The model goes, so that each weight is held only once.
+        let Network { model, weights, .. } = recipe.network;
+        let changes = |name: &str| weights.iter().any(|weight| weight.name == name);
+        let template = model.onnx()?.expect("the recipe has checked that").template(changes);
+        drop(model);
+        let state = State::new(&full.module, weights)?;
+        let pool = compiler.start_pool()?;
+        let compile = |step| Program::compile(step, &compiler, pool.clone());
+        let (full, short) = (compile(full)?, short.map(compile).transpose()?);
+        let mut trainer = Self {
+            training: training.clone(),
+            compiler,
+            pool,
+            template,
+            specs,
+            output,
+            samples,
+            split,
+            order: Vec::new(),
+            batch,
+            full,
+            short,
+            scoring: (scoring, None),
+            state,
+            progress: Default::default(),
+            failure: None,
+        };
+        trainer.start_epoch();
+        Ok(trainer)
+    }
+
+    pub(super) fn other_samples(&self, data: Vec<(String, Tensor)>) -> Result<Samples> {
+        let mut samples = Samples::new(&self.specs, data)?;
+        if samples.len == 0 {
+            return Err(TrainError::NoSamples("evaluate on").into());
+        }
+        self.output.label(&mut samples, self.training.objective.loss).map(|_| samples)
+    }
+}
+
+/// The positions of the samples to train on, and of those that are held out.
+fn split(len: usize, training: &Training) -> Result<[Vec<usize>; 2]> {
+    let mut kept = Vec::from_iter(0..len);
+    shuffle(&mut kept, training.seed, 0);
+    let held = kept.split_off(
+        len - len.min((len as f64 * training.holdout).round().max(training.holdout.ceil()) as usize),
+    );
+    kept.sort_unstable();
+    if kept.is_empty() { Err(TrainError::NoSamples("train on").into()) } else { Ok([kept, held]) }
+}
+
+impl Model {
+    /// One step of training, as a model to inspect, emit, tune or time. Its weights and the optimiser's state
+    /// are inputs, and a result `next:NAME` is the next value of the input `NAME`.
+    ///
+    /// `inputs` serve only to decide shapes, so any or all may be left out. The classes are along the last axis.
+    pub fn training_step(self, inputs: Inputs<'_>, training: &Training, options: &Options) -> Result<Self> {
+        let compiler = Compiler::new(options)?;
+        let mut data: Vec<(String, Tensor)> =
+            inputs.iter().map(|&(name, tensor)| (name.into(), tensor.clone())).collect();
+        let is_missing =
+            |spec: &&InputSpec| !spec.has_default && inputs.iter().all(|(name, _)| *name != spec.name);
+        let len = inputs.first().and_then(|(_, tensor)| tensor.shape().first().copied()).unwrap_or(1);
+        data.extend(
+            self.inputs
+                .iter()
+                .filter(is_missing)
+                .filter_map(|spec| Some((spec.name.clone(), spec.sample(len, options)?))),
+        );
+        let samples = Samples::new(&self.inputs, data)?;
+        let recipe = Recipe::new(self, &samples, training, &compiler)?;
+        Self::from_instance(recipe.step(&samples, recipe.batch(&samples))?)
+    }
+}
+
+impl InputSpec {
+    /// That many samples of zeros, if all other dimensions are known.
+    fn sample(&self, len: usize, options: &Options) -> Option<Tensor> {
+        let size = |(axis, dim): (usize, &crate::Dim)| match dim {
+            _ if axis == 0 => Some(len),
+            crate::Dim::Fixed(size) => Some(*size),
+            crate::Dim::Named(name) => options.dims.get(name).copied(),
+        };
+        let shape: Vec<usize> = self.dims.as_ref()?.iter().enumerate().map(size).collect::<Option<_>>()?;
+        Tensor::splat(&shape, Scalar::zero(self.dtype)).ok().filter(|_| !self.decides_shape)
+    }
+}

@@ -1,0 +1,127 @@
+//! What a step carries to the next: weights, running statistics and the optimiser's own state.
+
+use dnnc_dialects::interp::{pack, unpack};
+use dnnc_dialects::tensor::Layout;
+use dnnc_ir::{Diagnostic, Location, Module, TensorType, Verdict};
+use dnnc_onnx::Weight;
+use dnnc_passes::train::{Boundary, Role, state_type};
+use dnnc_runtime::RunReport;
+use dnnc_tensor::{Storage, Tensor};
+
+use crate::Result;
+use crate::train::program::Program;
+
+pub(super) struct State {
+    /// The step's results, in its layouts. The first is the loss.
+    outputs: Vec<Tensor>,
+    slots: Vec<Slot>,
+    /// The weights, each with its value if the step reads it but does not change it.
+    weights: Vec<(String, Option<Tensor>)>,
+}
+
+/// One tensor of the state.
+struct Slot {
+    name: String,
+    output: usize,
+    /// Its shape, and the layout that it is stored in.
+    ty: TensorType,
+}
+
+fn failed(cause: impl std::fmt::Display) -> Diagnostic {
+    Diagnostic::new(&Location::Unknown, cause)
+}
+
+impl Slot {
+    fn store(&self, value: Tensor) -> Result<Tensor> {
+        Ok(if self.ty.encoding().is_none() { value } else { pack(&value, &self.ty).map_err(failed)? })
+    }
+}
+
+impl State {
+    /// The state before the first step. What is no weight starts as zeros.
+    pub fn new(step: &Module, weights: Vec<Weight>) -> Result<Self> {
+        let weights = weights.into_iter().map(|weight| (weight.name, Some(weight.value))).collect();
+        let (boundary, mut state) =
+            (Boundary::of(step)?, Self { outputs: Vec::new(), slots: Vec::new(), weights });
+        for (output, (result, value)) in boundary.results.iter().enumerate() {
+            let input = Role::Next.input(result).and_then(|name| Some((name, boundary.input(name)?)));
+            let slot = input.map(|(name, input)| Slot {
+                name: name.into(),
+                output,
+                ty: state_type(step, input).clone(),
+            });
+            let weight = slot.as_ref().and_then(|slot| {
+                let (_, value) = state.weights.iter_mut().find(|(name, _)| *name == slot.name)?;
+                Some(slot.store(value.take()?))
+            });
+            let ty = step.tensor_type(*value);
+            let zeros = || {
+                Ok(Tensor::from_storage(
+                    ty.dtype(),
+                    ty.shape(),
+                    Storage::zeroed(Layout::buffer(ty).bytes())?,
+                )?)
+            };
+            state.outputs.push(weight.unwrap_or_else(zeros)?);
+            state.slots.extend(slot);
+        }
+        Ok(state)
+    }
+
+    /// Runs a step. `input` gives its inputs, but for the state and the weights.
+    pub fn run<'t>(
+        &'t mut self,
+        program: &Program,
+        input: impl Fn(&str) -> Option<&'t Tensor>,
+    ) -> Result<RunReport> {
+        let weights = &self.weights;
+        let unchanged = |name: &str| weights.iter().find(|(other, _)| other == name)?.1.as_ref();
+        program.run(|name| input(name).or_else(|| unchanged(name)), &mut self.outputs)
+    }
+
+    /// The loss of the last step.
+    pub fn loss(&self) -> f64 {
+        self.outputs[0].get(0).to_f64()
+    }
+
+    fn read(&self, slot: &Slot) -> Result<(String, Tensor)> {
+        Ok((slot.name.clone(), unpack(&self.outputs[slot.output], &slot.ty).map_err(failed)?))
+    }
+
+    /// The weights, in row-major order.
+    pub fn weights(&self) -> Result<Vec<(String, Tensor)>> {
+        let weight = |(name, unchanged): &(String, Option<Tensor>)| match unchanged {
+            Some(value) => Ok((name.clone(), value.clone())),
+            None => {
+                self.read(self.slots.iter().find(|slot| slot.name == *name).expect("a slot took its value"))
+            }
+        };
+        self.weights.iter().map(weight).collect()
+    }
+
+    /// All that changes, in row-major order.
+    pub fn all(&self) -> Result<Vec<(String, Tensor)>> {
+        self.slots.iter().map(|slot| self.read(slot)).collect()
+    }
+
+    /// Takes over what [`State::all`] gave, or says how that does not fit and changes nothing.
+    pub fn restore(&mut self, saved: Vec<(String, Tensor)>) -> Result<Verdict> {
+        for Slot { name, ty, .. } in &self.slots {
+            let (found, expected) = (saved.iter().find(|(other, _)| other == name), ty.with_encoding(None));
+            match found.map(|(_, value)| TensorType::of(value)) {
+                Some(found) if found == expected => {}
+                Some(found) => return Ok(Err(format!("its '{name}' is {found}, but here it is {expected}"))),
+                None => return Ok(Err(format!("it lacks '{name}'"))),
+            }
+        }
+        let slot = |name: &str| self.slots.iter().find(|slot| slot.name == name);
+        if let Some((name, _)) = saved.iter().find(|(name, _)| slot(name).is_none()) {
+            return Ok(Err(format!("it holds '{name}', which this run does not change")));
+        }
+        for (name, value) in saved {
+            let slot = slot(&name).expect("it was just found");
+            self.outputs[slot.output] = slot.store(value)?;
+        }
+        Ok(Ok(()))
+    }
+}
