@@ -20,7 +20,7 @@ WITH_PROGRAMS := DNNC_BIN="$$(realpath "$(TARGET)/release")"
 CARGO_FLAGS := --release --workspace
 
 AARCH64 := aarch64-unknown-linux-gnu
-AARCH64_FLAGS := --release --package dnnc-runtime --target $(AARCH64) \
+AARCH64_FLAGS := --release --target $(AARCH64) \
 	--config 'target.$(AARCH64).linker="aarch64-linux-gnu-gcc"'
 QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 
@@ -61,14 +61,15 @@ lint-python: test-venv
 	$(PYTHON) -m mypy
 
 test-python: build test-venv
+	@scripts/install-tools.sh deploy
 	$(WITH_PROGRAMS) $(PYTHON) -m pytest tests/python --ignore tests/python/test_aarch64.py
 
 # The runtime's tests compile their kernels with CC, which would also reach the build if it were set for cargo.
 test-aarch64: build test-venv
 	@scripts/install-tools.sh aarch64
-	cargo test $(AARCH64_FLAGS) --config 'target.$(AARCH64).runner="env CC=aarch64-linux-gnu-gcc $(QEMU)"'
-	cargo build $(AARCH64_FLAGS) --example deploy
-	$(WITH_PROGRAMS) DNNC_AARCH64_RUNNER="$(QEMU) '$$(realpath "$(TARGET)/$(AARCH64)/release/examples/deploy")'" \
+	cargo test $(AARCH64_FLAGS) --package dnnc-runtime --config 'target.$(AARCH64).runner="env CC=aarch64-linux-gnu-gcc $(QEMU)"'
+	cargo build $(AARCH64_FLAGS) --package dnn-run
+	$(WITH_PROGRAMS) DNNC_AARCH64_RUNNER="$(QEMU) '$$(realpath "$(TARGET)/$(AARCH64)/release/dnn-run")'" \
 		$(PYTHON) -m pytest tests/python/test_aarch64.py
 
 bench: build

@@ -31,7 +31,7 @@ fn main() -> Result {
     let inputs = [("image", &image)];
     let session = Session::new(model.clone(), &options)?;
     let timing = session.bench(&inputs, Bench { duration: Duration::from_millis(200), kernels: false })?;
-    println!("\n== compiled in {:.0?}; a run takes {:.0?}", timing.compile, timing.median);
+    println!("\n== compiled in {:.0?}; a run takes {:.3} ms", timing.compile, timing.times.run.median_ms);
     println!("{:.3?}", session.run(&inputs)?["probabilities"].as_slice::<f32>()?);
 
     let checked = model.check(&inputs, &options)?;

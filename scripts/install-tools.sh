@@ -77,6 +77,13 @@ aarch64)
         rustup target add $triple
     fi
     ;;
+deploy)
+    # The tests open a profile in a browser, measure through ssh, and run modules on an emulated older CPU.
+    has chromium || has chromium-browser || has google-chrome || install_packages chromium
+    has ssh || install_packages openssh-client
+    [[ -x /usr/sbin/sshd ]] || install_packages openssh-server
+    has qemu-x86_64 || install_packages qemu-user
+    ;;
 lit)
     [[ -n ${LLVM_SYS_221_PREFIX:-} ]] || install_packages "llvm-$llvm-tools" "mlir-$llvm-tools"
     ;;
@@ -91,7 +98,7 @@ rust-lints)
     fi
     ;;
 *)
-    echo "usage: $0 build|aarch64|lit|python|rust-lints" >&2
+    echo "usage: $0 build|aarch64|deploy|lit|python|rust-lints" >&2
     exit 2
     ;;
 esac

@@ -9,8 +9,8 @@ use dnnc_backend::{Backend, Driver, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
 use dnnc_passes::train::UpdateSchedule;
 use dnnc_passes::tune::Records;
-use dnnc_passes::{Level, PipelineOptions, TargetOptions};
-use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
+use dnnc_passes::{Level, PipelineOptions, Simulator, TargetOptions};
+use dnnc_runtime::{CompiledModule, Executable, LoadOptions, ThreadPool};
 
 use crate::backends::{backends, registries};
 use crate::inputs::Given;
@@ -31,7 +31,7 @@ pub(crate) struct Compiler {
     /// The tuning results that the pipeline follows.
     pub tuning: Records,
     pub passes: PassRegistry,
-    threads: NonZeroUsize,
+    pub threads: NonZeroUsize,
 }
 
 impl Compiler {
@@ -96,6 +96,20 @@ impl Compiler {
         let manager = PassManager::new(&self.passes, &calls).map_err(Error::Option)?;
         let lowered = manager.run_observed(&mut instance.module, &self.registry, observer);
         lowered.map_err(|diagnostic| instance.error(diagnostic))
+    }
+
+    /// Takes a module at any level to a compiled one, past the cache and with no report.
+    pub fn compile(&self, mut instance: Instance) -> Result<CompiledModule> {
+        self.lower(&mut instance, Level::LAST, |_| {})?;
+        let compiled = self.driver.compile(&instance.module, &self.pipeline.hardware);
+        compiled.map_err(|diagnostic| instance.error(diagnostic))
+    }
+
+    /// How another process is to load what this compiles.
+    pub fn load_options(&self) -> LoadOptions {
+        let TargetOptions { device, sim, .. } = self.pipeline.hardware.clone();
+        let (threads, poison) = (Some(self.threads), self.options.poison);
+        LoadOptions { threads, device, count_cycles: sim == Some(Simulator::Cycle), poison }
     }
 
     pub fn start_pool(&self) -> Result<Arc<ThreadPool>> {

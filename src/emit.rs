@@ -1,18 +1,19 @@
 //! Shows what the compiler makes of a model: its IR at each level, its module, and its backend's listings.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dnnc_backend::MODULE_FORMAT;
 use dnnc_ir::Module;
 use dnnc_ir::text::{self, PrintOptions};
 use dnnc_passes::Level;
-use dnnc_runtime::CompiledModule;
 use dnnc_runtime::files::{FileError, write_whole};
+use dnnc_runtime::{CompiledModule, host};
 
 use crate::compiler::Compiler;
 use crate::error::quoted;
 use crate::inputs::Given;
-use crate::{Error, Inputs, Model, Options, Result};
+use crate::model::with_static_shape;
+use crate::{Conversion, Error, InputError, Inputs, Model, Options, Result, shared};
 
 /// How IR is written. Listings in other languages have only one form.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +44,8 @@ enum Contents {
     Ir(Module),
     Listing(Vec<u8>),
     Compiled(CompiledModule),
+    /// A module that is linked into a library when it is saved.
+    Shared(CompiledModule),
 }
 
 impl Artifact {
@@ -51,13 +54,15 @@ impl Artifact {
         match &self.0 {
             Contents::Ir(module) => text::print(module, form.print_options()),
             Contents::Listing(bytes) => String::from_utf8_lossy(bytes).into_owned(),
-            Contents::Compiled(module) => {
+            Contents::Compiled(module) | Contents::Shared(module) => {
                 format!("a module of {} bytes for target '{}'\n", module.file_bytes(), module.target)
             }
         }
     }
 
     /// Writes it to a file, whole or not at all. The large weights of IR go to that path plus `.weights`.
+    ///
+    /// A shared library is linked now, by `$CC` or else the system's `cc`, and gets a [header](Self::header).
     pub fn save(&self, path: impl AsRef<Path>, form: Form) -> Result {
         let path = path.as_ref();
         Ok(match &self.0 {
@@ -65,13 +70,45 @@ impl Artifact {
                 .map_err(|cause| FileError::Write { path: path.into(), cause }),
             Contents::Listing(bytes) => write_whole(path, |out| out.write_all(bytes)),
             Contents::Compiled(module) => module.save(path),
+            Contents::Shared(module) => return shared::save(module, path),
         }?)
+    }
+
+    /// Where [`Self::save`] puts the C header, if this is a shared library.
+    pub fn header(&self, path: &Path) -> Option<PathBuf> {
+        matches!(self.0, Contents::Shared(_)).then(|| shared::header_path(path))
+    }
+
+    /// Adds to a module's description, which profiles and sweeps repeat.
+    pub fn describe(&mut self, key: impl Into<String>, value: impl Into<String>) -> Result {
+        self.module("a description")?.description.insert(key.into(), value.into());
+        Ok(())
+    }
+
+    /// Adds inputs to a module's sample, on which it is measured when no others are given.
+    pub fn add_sample(&mut self, inputs: Inputs<'_>) -> Result<Vec<Conversion>> {
+        let module = self.module("a sample")?;
+        let specs = Vec::from_iter(module.signature.inputs.iter().map(with_static_shape));
+        let given = Given::new(&specs, inputs)?;
+        let sample = given.before(&module.sample);
+        if let Some(name) = module.first_mismatch(&sample) {
+            return Err(InputError::CompiledIn(name.into()).into());
+        }
+        module.sample = sample;
+        Ok(given.conversions)
+    }
+
+    fn module(&mut self, addition: &str) -> Result<&mut CompiledModule> {
+        let Contents::Compiled(module) = &mut self.0 else {
+            return Err(Error::Option(format!("only a module can hold {addition}")));
+        };
+        Ok(module)
     }
 }
 
 impl Model {
     /// Compiles as far as `kind`: the IR level `graph`, `tensor`, `loop` or an accelerator's `accel`, a `module` that
-    /// [`Model::load`] reads back, or a listing of the target's own, which for `host` is `llvm` or `asm`.
+    /// [`Model::load`] reads back, a `shared` library for `host`, or a listing of the target's own, such as `asm`.
     ///
     /// `inputs` serve only to decide shapes, so any or all may be left out.
     pub fn emit(self, kind: &str, inputs: Inputs<'_>, options: &Options) -> Result<Artifact> {
@@ -79,17 +116,23 @@ impl Model {
         let backend = &compiler.backend;
         let levels = backend.levels();
         let level = levels.iter().copied().find(|level| level.name() == kind);
-        if level.is_none() && !backend.formats().contains(&kind) {
-            let kinds =
-                quoted(levels.iter().map(|level| level.name()).chain(backend.formats().iter().copied()));
+        let linked = (backend.name() == host::TARGET).then_some(shared::FORMAT);
+        let formats = Vec::from_iter(backend.formats().iter().copied().chain(linked));
+        if level.is_none() && !formats.contains(&kind) {
+            let kinds = quoted(levels.iter().map(|level| level.name()).chain(formats));
             return Err(Error::Option(format!(
                 "target '{}' cannot emit '{kind}'; it emits {kinds}",
                 backend.name()
             )));
         }
-        if kind == MODULE_FORMAT {
+        if [MODULE_FORMAT, shared::FORMAT].contains(&kind) {
             let specs = self.inputs.clone();
-            return Ok(Artifact(Contents::Compiled(compiler.module(self, &Given::new(&specs, inputs)?)?)));
+            let module = compiler.module(self, &Given::new(&specs, inputs)?)?;
+            return Ok(Artifact(if kind == MODULE_FORMAT {
+                Contents::Compiled(module)
+            } else {
+                Contents::Shared(module)
+            }));
         }
         let mut instance = compiler.instantiate(self, inputs)?;
         compiler.lower(&mut instance, level.unwrap_or(Level::LAST), |_| {})?;

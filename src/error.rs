@@ -42,9 +42,9 @@ pub enum Error {
     /// A file of tuning results cannot be used.
     #[error(transparent)]
     Tuning(#[from] StoreError),
-    /// The process that measures kernels for [`Model::tune`](crate::Model::tune) does not work.
-    #[error("cannot start the tuning worker: {0}")]
-    Worker(String),
+    /// A profile, a sweep or a runner failed.
+    #[error(transparent)]
+    Measure(#[from] dnnc_measure::Error),
     /// [`Model::check`](crate::Model::check) found compiled code that differs from the interpreter.
     #[error("{0}")]
     Mismatch(Box<Comparison>),

@@ -145,6 +145,12 @@ impl<'a> Given<'a> {
         deciding.filter_map(|spec| Some((spec.name.clone(), self.get(&spec.name)?.clone()))).collect()
     }
 
+    /// The tensors by name, and after them those of a sample that they do not replace.
+    pub fn before(&self, sample: &[(String, Tensor)]) -> Vec<(String, Tensor)> {
+        let given = self.tensors.iter().map(|(spec, tensor)| (spec.name.clone(), tensor.as_ref().clone()));
+        given.chain(sample.iter().filter(|(name, _)| self.get(name).is_none()).cloned()).collect()
+    }
+
     /// The tensors in the order in which compiled code takes them.
     pub fn in_order(&self, signature: &Signature) -> Result<PerInput<&Tensor>> {
         self.require(|spec| signature.inputs.iter().any(|input| input.name == spec.name))?;

@@ -2,6 +2,7 @@
 
 mod unread;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -113,6 +114,11 @@ impl Model {
     /// The inputs, in the model's order.
     pub fn inputs(&self) -> &[InputSpec] {
         &self.inputs
+    }
+
+    /// What a compiled module's maker has [said of it](crate::Artifact::describe). Other models have no description.
+    pub fn description(&self) -> BTreeMap<String, String> {
+        self.compiled().map(|module| module.description.clone()).unwrap_or_default()
     }
 
     fn new(inputs: impl Iterator<Item = InputSpec>, origin: Origin) -> Self {
@@ -258,7 +264,7 @@ fn declared(input: &dnnc_onnx::Input) -> InputSpec {
     }
 }
 
-fn with_static_shape(input: &TensorSpec) -> InputSpec {
+pub(crate) fn with_static_shape(input: &TensorSpec) -> InputSpec {
     InputSpec {
         name: input.name.clone(),
         dtype: input.dtype,

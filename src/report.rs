@@ -17,9 +17,6 @@ use crate::inputs::Given;
 use crate::model::Instance;
 use crate::{Inputs, Model, Options, Result};
 
-/// The metadata of a compiled module that holds its [`Report`], as JSON.
-const METADATA: &str = "report";
-
 /// What [`Model::inspect`] finds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -104,11 +101,14 @@ impl Model {
 
 impl Report {
     pub(crate) fn attach(&self, module: &mut CompiledModule) {
-        module.metadata.insert(METADATA.into(), serde_json::to_vec(self).expect("a report is plain data"));
+        module
+            .metadata
+            .insert(CompiledModule::REPORT.into(), serde_json::to_vec(self).expect("a report is plain data"));
     }
 
     pub(crate) fn attached_to(module: &CompiledModule) -> Result<Self> {
-        let report = module.metadata.get(METADATA).and_then(|json| serde_json::from_slice(json).ok());
+        let report =
+            module.metadata.get(CompiledModule::REPORT).and_then(|json| serde_json::from_slice(json).ok());
         let lacking =
             || Diagnostic::new(&Location::Unknown, "the module has no report that this build can read");
         Ok(report.ok_or_else(lacking)?)

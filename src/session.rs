@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
+use dnnc_measure::Workload;
 use dnnc_passes::Level;
 use dnnc_runtime::{Executable, Probe, ThreadPool};
 use dnnc_tensor::Tensor;
@@ -28,6 +29,8 @@ enum Code {
 pub(crate) struct Variant {
     pub executable: Box<dyn Executable>,
     pub compile_time: Duration,
+    /// The inputs that its module brings, for timing it.
+    pub sample: Vec<(String, Tensor)>,
     /// The inputs whose elements decided a shape.
     values: Vec<(String, Tensor)>,
 }
@@ -126,7 +129,8 @@ impl Variant {
         pool: Arc<ThreadPool>,
     ) -> Result<Arc<Self>> {
         let start = Instant::now();
-        let reading = model.read_time;
+        let (reading, sample) =
+            (model.read_time, model.compiled().map(Workload::inputs_of).unwrap_or_default());
         let (values, executable) = if compiler.makes_modules() || model.compiled().is_some() {
             let module = compiler.module(model, given)?;
             (module.fixed_inputs.clone(), compiler.load_compiled(module, pool)?)
@@ -135,7 +139,7 @@ impl Variant {
             compiler.lower(&mut instance, Level::LAST, |_| {})?;
             (given.deciding(), compiler.load(instance, pool)?)
         };
-        Ok(Arc::new(Self { executable, compile_time: reading + start.elapsed(), values }))
+        Ok(Arc::new(Self { executable, compile_time: reading + start.elapsed(), sample, values }))
     }
 
     /// A given input for which the code has a value of its own: the default, or another that decided a shape.

@@ -1,40 +1,41 @@
-//! Finds faster kernels for a model by measuring them on this machine.
+//! Finds faster kernels for a model by measuring them, on this machine or on others.
 //!
 //! [`Model::tune`] adds to the file that [`Options::tuning`] names, and every compile with that option follows it.
 //!
 //! ```no_run
 //! use std::time::Duration;
 //!
+//! use dnnc::measure::runner::Runner;
 //! use dnnc::tune::Tune;
 //! use dnnc::{Model, Options, Session};
 //!
 //! let (model, options) = (Model::load("resnet18.onnx")?, Options::default().tuning("tuning.json"));
-//! let tune = Tune::new(Duration::from_secs(60), ["dnnc", "tune-worker"]);
+//! let tune = Tune::new(Duration::from_secs(60), vec![Runner::program(["dnn-run"])]);
 //! let outcome = model.clone().tune(&[], &options, &tune, |_| {})?;
 //! println!("from {:?} to {:?}", outcome.before, outcome.after);
 //! let session = Session::new(model, &options)?;
 //! # Ok::<(), dnnc::Error>(())
 //! ```
 
-mod protocol;
+mod candidate;
+mod station;
 mod supervisor;
 mod whole;
-mod worker;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use dnnc_backend::Backend;
+use dnnc_measure::runner::Runner;
 use dnnc_passes::tune::{Chooser, Failure, Records, Store, Tuner};
 use dnnc_passes::{Level, PipelineOptions};
 use dnnc_runtime::files::FileError;
 
 pub use dnnc_passes::tune::StoreError;
 
+use self::station::Station;
 use self::supervisor::{Budget, Supervisor};
 use self::whole::Whole;
-pub use self::worker::serve;
 use crate::compiler::Compiler;
 use crate::inputs::Given;
 use crate::{Error, Inputs, Model, Options, Result};
@@ -60,14 +61,14 @@ pub struct Tune {
     pub duration: Duration,
     /// The most candidates to try, if time is not the only limit.
     pub trials: Option<usize>,
-    /// A program that calls [`serve`], and its arguments. `dnnc tune-worker` is one.
-    pub worker: Vec<OsString>,
+    /// What starts the workers that check and time candidates. Their machines should be alike.
+    pub runners: Vec<Runner>,
 }
 
 impl Tune {
     /// Tuning that only time limits.
-    pub fn new(duration: Duration, worker: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self { duration, trials: None, worker: worker.into_iter().map(Into::into).collect() }
+    pub fn new(duration: Duration, runners: Vec<Runner>) -> Self {
+        Self { duration, trials: None, runners }
     }
 }
 
@@ -85,6 +86,10 @@ pub struct Outcome {
     pub dropped: Dropped,
     /// For how many kernels results were kept. None are unless the whole model became clearly faster.
     pub kept: usize,
+    /// The hardware that the results are for. Only compiles for just that follow them.
+    pub hardware: String,
+    /// Why each runner that dropped out did.
+    pub lost_runners: Vec<String>,
 }
 
 /// The numbers of candidates that were dropped.
@@ -105,6 +110,7 @@ impl Model {
     /// Searches for faster kernels, and keeps them in the options' tuning file if the model then runs faster.
     ///
     /// `inputs` decide shapes; those that are left out are made up as for [`Session::bench`](crate::Session::bench).
+    /// Unless the options name a number of threads, it is that of the cores of the runners' smallest machine.
     /// `progress` is told the number of trials so far. Each measurement is saved at once, so a search that was
     /// interrupted goes on where it stopped.
     pub fn tune(
@@ -117,6 +123,8 @@ impl Model {
         let (start, duration) = (Instant::now(), tune.duration.min(FOREVER).mul_f64(1.0 - SLACK));
         let file = options.tuning.as_ref();
         let file = file.ok_or_else(|| Error::Option("tuning needs a file to keep its results in".into()))?;
+        let mut stations = tune.runners.iter().map(Station::start).collect::<Result<Vec<_>>>()?;
+        let options = &options.for_cores(stations.iter().map(|station| station.cores));
         let compiler = Compiler::new(options)?;
         let hardware = compiler.pipeline.hardware.clone();
         let target = compiler.backend.target(&hardware).map_err(Error::Option)?;
@@ -125,15 +133,24 @@ impl Model {
         let given = Given::new(&specs, inputs)?;
         let instance = self.instantiate(&compiler.registry, &given, options)?;
 
-        let pool = compiler.start_pool()?;
-        let mut before = Whole::compile(&compiler, instance.clone(), &given, &pool)?;
-        let (run, profile) = before.profile(duration.mul_f64(PROFILE_SHARE).min(MAX_PROFILE))?;
+        let station = stations.first_mut().ok_or_else(|| Error::Option("tuning needs a runner".into()))?;
+        let before = Whole::compile(&compiler, instance.clone(), &given, station)?;
+        let (run, profile) = before.profile(station, duration.mul_f64(PROFILE_SHARE).min(MAX_PROFILE))?;
         let least = whole::least_comparison(run);
         let comparison = duration.mul_f64(COMPARISON_SHARE).clamp(least, 30 * least);
         let end = start + duration;
-        let search_end = start + duration.saturating_sub(comparison + before.compile_time.mul_f64(1.3));
-        let mut outcome =
-            Outcome { before: run, after: run, trials: 0, dropped: Dropped::default(), kept: 0 };
+        let finale = comparison + before.compile_time.mul_f64(1.3) + 2 * before.load_time;
+        let search_end = start + duration.saturating_sub(finale);
+        let (dropped, lost_runners) = Default::default();
+        let mut outcome = Outcome {
+            before: run,
+            after: run,
+            trials: 0,
+            dropped,
+            kept: 0,
+            hardware: key.clone(),
+            lost_runners,
+        };
         // Choosing the kernels again takes up to as long as compiling did, and cannot be interrupted.
         if Instant::now() + before.compile_time / 2 >= search_end {
             return Ok(outcome);
@@ -143,15 +160,16 @@ impl Model {
             compiler.backend.pipeline(&PipelineOptions { until: Level::Tensor, ..compiler.pipeline.clone() });
         let (module, registry) = (instance.module.clone(), compiler.registry.clone());
         let chooser = Chooser::new(module, registry, &calls, target, compiler.tuning.clone())?;
-        let mut tuner = Tuner::new::<Error>(chooser, store.clone(), &profile, pool.threads())?;
-        let patience = PATIENCE + 2 * before.compile_time + 100 * run;
+        let mut tuner = Tuner::new::<Error>(chooser, store.clone(), &profile, hardware.threads.unwrap_or(1))?;
+        let patience = PATIENCE + 2 * before.load_time + 100 * run;
         let budget = Budget { start: Instant::now(), end: search_end, trials: tune.trials, patience };
-        let mut supervisor = Supervisor::new(&tune.worker, &compiler, budget);
+        let mut supervisor = Supervisor::new(stations, options, budget)?;
         while tuner.step(&mut supervisor)? {
             supervisor.trials = tuner.trials();
             progress(tuner.trials());
         }
-        supervisor.finish()?;
+        let mut station;
+        (station, outcome.lost_runners) = supervisor.finish()?;
         let count = |failure| tuner.failures().iter().filter(|&&other| other == failure).count();
         let [refused, wrong, crashed, hung] =
             [Failure::Refused, Failure::Wrong, Failure::Crashed, Failure::Hung].map(count);
@@ -166,9 +184,9 @@ impl Model {
             tempfile::tempdir().map_err(|cause| FileError::Write { path: std::env::temp_dir(), cause })?;
         let draft = folder.path().join("tuning.json");
         Store::new(&draft, key).keep(compiler.tuning.into_iter().chain(findings.clone()).collect())?;
-        let mut after =
-            Whole::compile(&Compiler::new(&options.clone().tuning(draft))?, instance, &given, &pool)?;
-        let pairs = whole::compare(&mut before, &mut after, comparison, end)?;
+        let after =
+            Whole::compile(&Compiler::new(&options.clone().tuning(draft))?, instance, &given, &mut station)?;
+        let pairs = whole::compare(&mut station, [&before, &after], comparison, end)?;
         if let Some([before, after]) = whole::clear_gain(&pairs) {
             (outcome.before, outcome.after, outcome.kept) = (before, after, findings.len());
             store.keep(findings)?;

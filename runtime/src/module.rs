@@ -51,6 +51,17 @@ impl CompiledModule {
     /// The version of the file format, which `docs/deploying.md` describes.
     pub const VERSION: u64 = 1;
 
+    /// The entry of [`Self::metadata`] that says, in JSON, what each kernel computes and how.
+    pub const REPORT: &str = "report";
+
+    /// The name of the first of these inputs that has another value than the code was compiled for.
+    pub fn first_mismatch<'a>(&self, inputs: &'a [(String, Tensor)]) -> Option<&'a str> {
+        let differs = |(name, tensor): &&(String, Tensor)| {
+            self.fixed_inputs.iter().any(|(fixed, value)| fixed == name && value != tensor)
+        };
+        inputs.iter().find(differs).map(|(name, _)| name.as_str())
+    }
+
     /// Reads a file, once its version, length and checksum are found to be right.
     ///
     /// While the constants live the file may be replaced or removed, but not edited in place.

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dnnc_passes::Level;
-use dnnc_runtime::{Executable, TensorSpec, ThreadPool};
-use dnnc_tensor::Tensor;
+use dnnc_measure::{Bench, Times, made_up};
 
+use super::station::{Program, Station};
 use crate::Result;
-use crate::bench::sample;
 use crate::compiler::Compiler;
 use crate::inputs::Given;
 use crate::model::Instance;
 
+/// How long a worker may take over the whole model, whose time is not known beforehand.
+const LIMIT: Duration = Duration::from_secs(600);
 /// A model's turn lasts at least this long.
 const TURN: Duration = Duration::from_millis(2);
 /// A comparison aims for at least this many pairs of turns.
@@ -21,59 +21,61 @@ const PAIRS: u32 = 8;
 /// A gain is clear only if the model takes at most this share of the time that it took.
 const CLEAR_GAIN: f64 = 0.985;
 
-/// A compiled model, and data to run it on.
+/// A compiled model, with data to run it on.
 pub(super) struct Whole {
     pub compile_time: Duration,
-    executable: Box<dyn Executable>,
-    inputs: Vec<Tensor>,
-    outputs: Vec<Tensor>,
+    /// How long it took to send it to a worker, and to run it there once.
+    pub load_time: Duration,
+    program: Arc<Program>,
 }
 
 impl Whole {
     pub fn compile(
         compiler: &Compiler,
-        mut instance: Instance,
+        instance: Instance,
         given: &Given<'_>,
-        pool: &Arc<ThreadPool>,
+        station: &mut Station,
     ) -> Result<Self> {
         let start = Instant::now();
-        compiler.lower(&mut instance, Level::LAST, |_| {})?;
-        let executable = compiler.load(instance, pool.clone())?;
-        let fill = |spec: &TensorSpec| given.get(&spec.name).map_or_else(|| sample(spec), |x| Ok(x.clone()));
-        let inputs = executable.signature().inputs.iter().map(fill).collect::<Result<_>>()?;
-        let outputs = executable.signature().allocate_outputs()?;
-        Ok(Self { compile_time: start.elapsed(), executable, inputs, outputs })
+        let mut module = compiler.compile(instance)?;
+        for spec in &module.signature.inputs {
+            let input = given.get(&spec.name).cloned().map_or_else(|| made_up(spec), Ok)?;
+            module.sample.push((spec.name.clone(), input));
+        }
+        let (compile_time, program) = (
+            start.elapsed(),
+            Arc::new(Program { module, options: compiler.load_options(), reference: None }),
+        );
+        station.load(&program, &|| LIMIT).map_err(|setback| station.error(setback))?;
+        Ok(Self { compile_time, load_time: start.elapsed() - compile_time, program })
     }
 
     /// The median time of a run, and the least seconds of each kernel.
-    pub fn profile(&mut self, duration: Duration) -> Result<(Duration, HashMap<String, f64>)> {
-        let (inputs, mut kernels): (Vec<&Tensor>, HashMap<String, f64>) =
-            (self.inputs.iter().collect(), HashMap::new());
-        let run = repeat(duration, || {
-            Ok(self.executable.run_observed(&inputs, &mut self.outputs, &mut |kernel| {
-                let least = kernels.entry(kernel.name.into()).or_insert(f64::INFINITY);
-                *least = least.min(kernel.elapsed.as_secs_f64());
-            })?)
-        })?;
-        Ok((run, kernels))
+    pub fn profile(
+        &self,
+        station: &mut Station,
+        duration: Duration,
+    ) -> Result<(Duration, HashMap<String, f64>)> {
+        let times = self.time(station, Bench { duration, kernels: true })?;
+        Ok((
+            median_run(&times),
+            times.kernels.into_iter().map(|kernel| (kernel.name, kernel.time.min_ms / 1e3)).collect(),
+        ))
     }
 
-    fn take_turn(&mut self) -> Result<Duration> {
-        let inputs: Vec<&Tensor> = self.inputs.iter().collect();
-        repeat(TURN, || Ok(self.executable.run(&inputs, &mut self.outputs)?))
+    fn take_turn(&self, station: &mut Station) -> Result<Duration> {
+        Ok(median_run(&self.time(station, Bench { duration: TURN, kernels: false })?))
+    }
+
+    fn time(&self, station: &mut Station, bench: Bench) -> Result<Times> {
+        let loaded = station.load(&self.program, &|| LIMIT);
+        let times = loaded.and_then(|(id, _)| station.ask(&|| LIMIT, |worker| worker.time(id, bench, LIMIT)));
+        times.map_err(|setback| station.error(setback))
     }
 }
 
-/// Warms the caches with one run, and gives the median time of those that fill `duration`.
-fn repeat(duration: Duration, mut run: impl FnMut() -> Result) -> Result<Duration> {
-    run()?;
-    let (began, mut times) = (Instant::now(), Vec::new());
-    while times.is_empty() || began.elapsed() < duration {
-        let start = Instant::now();
-        run()?;
-        times.push(start.elapsed());
-    }
-    Ok(median(times))
+fn median_run(times: &Times) -> Duration {
+    Duration::try_from_secs_f64(times.run.median_ms / 1e3).unwrap_or_default().min(LIMIT)
 }
 
 fn median<T: Copy + PartialOrd>(mut values: Vec<T>) -> T {
@@ -88,11 +90,13 @@ pub(super) fn least_comparison(run: Duration) -> Duration {
 
 /// Times two models in turn for `duration`, or for longer to get enough pairs, but not past `end`.
 pub(super) fn compare(
-    before: &mut Whole,
-    after: &mut Whole,
+    station: &mut Station,
+    [before, after]: [&Whole; 2],
     duration: Duration,
     end: Instant,
 ) -> Result<Vec<[Duration; 2]>> {
+    // The worker may have been replaced since it last had this one.
+    station.load(&before.program, &|| LIMIT).map_err(|setback| station.error(setback))?;
     let (start, mut pairs) = (Instant::now(), Vec::new());
     while pairs.len() < PAIRS as usize || start.elapsed() < duration {
         if Instant::now() + start.elapsed() / pairs.len().max(1) as u32 >= end {
@@ -100,10 +104,10 @@ pub(super) fn compare(
         }
         // Each goes first as often as the other, so that a drift favours neither.
         pairs.push(if pairs.len().is_multiple_of(2) {
-            [before.take_turn()?, after.take_turn()?]
+            [before.take_turn(station)?, after.take_turn(station)?]
         } else {
-            let after = after.take_turn()?;
-            [before.take_turn()?, after]
+            let after = after.take_turn(station)?;
+            [before.take_turn(station)?, after]
         });
     }
     Ok(pairs)

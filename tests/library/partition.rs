@@ -170,7 +170,9 @@ fn the_reports_of_the_parts_are_summed() {
 
     let bench = Bench { duration: Duration::ZERO, kernels: true };
     let timing = Session::new(model(BRANCHES), &options).unwrap().bench(&[], bench).unwrap();
-    assert_eq!((timing.median > 2 * TIME, timing.transfer, timing.kernels.len()), (true, Some(2 * TIME), 5));
+    let (times, twice) = (timing.times, (2 * TIME).as_secs_f64() * 1e3);
+    assert!(times.run.median_ms > twice);
+    assert_eq!((times.transfer.map(|time| time.median_ms), times.kernels.len()), (Some(twice), 5));
 
     let nothing_left = run(model(" %y = graph.sin %x"), &options);
     assert_eq!(nothing_left.report().simulation.as_ref().map(|simulation| simulation.cycles), Some(0));

@@ -20,6 +20,15 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def folder(tmp_path):
+    """A folder with a small model, its inputs and its module."""
+    import deployed
+
+    deployed.save(tmp_path)
+    return tmp_path
+
+
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("--target")

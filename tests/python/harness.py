@@ -1,5 +1,6 @@
 """Runs ONNX models through the `dnnc` command."""
 
+import json
 import os
 import subprocess
 from dataclasses import dataclass
@@ -23,6 +24,19 @@ def dnnc() -> Path:
     folder = os.environ.get("DNNC_BIN")
     assert folder, "set DNNC_BIN to the folder that holds the programs, such as target/release"
     return Path(folder) / "dnnc"
+
+
+def call(folder: Path, program: str, *arguments: object, status: int = 0) -> subprocess.CompletedProcess[str]:
+    """Runs one of the programs in a folder, and checks how it exits."""
+    command = [dnnc().with_name(program), *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def reply(folder: Path, program: str, *arguments: object) -> dict:
+    """What a call that succeeds gives with `--json`."""
+    return json.loads(call(folder, program, *arguments, "--json").stdout)
 
 
 def run_file(path: Path, inputs: dict[str, np.ndarray], target: str, *flags: str) -> Outcome:

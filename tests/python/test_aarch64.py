@@ -5,11 +5,12 @@ import os
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from harness import Outcome, assert_outputs, build, dnnc, ints, normal, run_model
+from harness import Outcome, assert_outputs, build, call, dnnc, ints, normal, reply, run_model
 
 CPUS = ["neoverse-n1", "cortex-a72"]
 
@@ -70,12 +71,16 @@ def compiler(folder, *arguments):
     return done.stdout
 
 
+def runner():
+    command = os.environ.get("DNNC_AARCH64_RUNNER")
+    assert command, "set DNNC_AARCH64_RUNNER to a command that runs `dnn-run` on AArch64"
+    return command
+
+
 def emulate(folder, inputs):
     """Runs the folder's `model.dnn`."""
-    runner = os.environ.get("DNNC_AARCH64_RUNNER")
-    assert runner, "set DNNC_AARCH64_RUNNER to a command that runs the runtime's example `deploy` on AArch64"
     np.savez(folder / "in.npz", **inputs)
-    command = [*shlex.split(runner), "model.dnn", "in.npz", "out.npz"]
+    command = [*shlex.split(runner()), "model.dnn", "-i", "in.npz", "-o", "out.npz"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
     return Outcome(done.returncode, done.stderr, {} if done.returncode else dict(np.load(folder / "out.npz")))
 
@@ -109,6 +114,37 @@ def test_a_module_for_another_architecture_is_refused(tmp_path):
     outcome = emulate(tmp_path, inputs)
     assert outcome.status == 1
     assert "holds code for x86_64, but this machine is aarch64" in outcome.stderr
+
+
+def test_it_is_measured_through_a_runner(folder, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    model, remote = ["model.onnx", "--cpu", CPUS[0], "--threads", 1], ["--runner", runner()]
+    profile = reply(folder, "dnnc", "profile", *model, *remote, "--seconds", 0)
+    assert profile["machine"]["architecture"] == "aarch64"
+    assert all(kernel["time_ms"] > 0 for kernel in profile["kernels"])
+
+    tuned = reply(folder, "dnnc", "tune", *model, *remote, "-O0", "--seconds", 3600, "--trials", 2)
+    assert tuned["trials"] == 2 and CPUS[0] in tuned["hardware"]
+    assert not any(tuned["dropped"][cause] for cause in ["wrong", "crashed", "hung"])
+
+    call(folder, "dnnc", "compile", *model, "-o", "arm.dnn")
+    call(folder, "dnnc", "compile", "model.onnx", "--cpu", "x86-64-v3", "-o", "model.dnn")
+    call(folder, "dnnc", "sweep", ".", "-o", "results.jsonl", *remote, "--seconds", 0)
+    arm, other = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
+    assert arm["status"] == "ok" and "holds code for x86_64" in other["error"]
+
+
+def test_a_shared_library_is_linked_by_the_cross_compiler(folder):
+    call(folder, "dnnc", "compile", "model.onnx", "--cpu", CPUS[0], "-o", "model.dnn")
+    call(folder, "dnnc", "compile", "model.dnn", "--emit", "shared", "-o", "libmodel.so")
+    example = Path(__file__).parents[2] / "examples/shared.c"
+    subprocess.run(["aarch64-linux-gnu-gcc", example, "-I.", "./libmodel.so", "-o", "example"], cwd=folder, check=True)
+    inputs = dict(np.load(folder / "in.npz"))
+    for name, value in zip("ab", inputs.values(), strict=True):
+        value.tofile(folder / name)
+    subprocess.run([*shlex.split(runner())[:-1], "./example", *"abyz"], cwd=folder, check=True)
+    expected = emulate(folder, inputs).outputs
+    assert [(folder / name).read_bytes() for name in "yz"] == [expected[name].tobytes() for name in "yz"]
 
 
 def innermost_loops(assembly):

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use dnnc::measure::runner::Runner;
 use dnnc::tune::{Outcome, Tune};
 use dnnc::{Model, Options};
 use serde_json::{Value, json};
@@ -18,18 +19,14 @@ const PRODUCT: &str = "func.func @main(%x: tensor<4x16xf32>) -> tensor<4x16xf32>
 }
 ";
 
-/// A worker that notes each start, and answers with made-up times. It does `$2` at the first candidate of all.
-const SCRIPTED: &str = r#"
-echo >> "$1/starts"; read -r setup; echo '{"Ok":null}'
-while read -r request; do
-  case $request in *'"candidate":"'*) if mkdir "$1/fault"; then eval "$2"; fi;; esac
-  printf '%s\n' "$request" | grep -o '"other_bytes"' | sed 's/.*/1/' | paste -sd, | sed 's/.*/{"Ok":[&]}/'
-done"#;
-
-/// The real worker, which is handed each candidate with a subtraction in place of its product.
-const MISCOMPILING: &str = r#"
+/// The real worker, behind a filter that notes each start. In place of its verdict on the first candidate, which
+/// follows those on the whole model and on the default schedule, the filter does `$3`.
+const FAULTY: &str = r#"
 echo >> "$1/starts"
-sed -u 's/\("candidate":".*\)scalar\.mul/\1scalar.sub/' | "$2" tune-worker"#;
+"$2" serve 2>/dev/null | while read -r answer; do
+  case $answer in *sound*) loads=$((loads + 1));; esac
+  if [ "$loads" = 3 ] && mkdir "$1/fault" 2>/dev/null; then eval "$3"; else printf '%s\n' "$answer"; fi
+done"#;
 
 impl Folder {
     fn with_product() -> Self {
@@ -50,7 +47,9 @@ impl Folder {
     /// Tunes through the library with a shell script as the worker, and counts how often that was started.
     fn tune_with(&self, script: &str, argument: &str) -> (dnnc::Result<Outcome>, usize) {
         let folder = self.0.path().to_str().unwrap();
-        let mut tune = Tune::new(Duration::from_secs(3600), ["sh", "-c", script, "sh", folder, argument]);
+        let runner =
+            Runner::program(["sh", "-c", script, "sh", folder, env!("CARGO_BIN_EXE_dnnc"), argument]);
+        let mut tune = Tune::new(Duration::from_secs(3600), vec![runner]);
         tune.trials = Some(3);
         let options = Options::default().threads(1).optimize(false).tuning(self.tuning_file());
         let outcome = Model::from_text(PRODUCT).unwrap().tune(&[], &options, &tune, |_| {});
@@ -115,27 +114,27 @@ fn no_time_means_no_trials() {
 
 #[test]
 fn a_wrong_candidate_is_dropped_and_the_worker_restarted() {
-    let (outcome, starts) = Folder::new().tune_with(MISCOMPILING, env!("CARGO_BIN_EXE_dnnc"));
+    let (outcome, starts) = Folder::new().tune_with(FAULTY, r#"echo '{"ok":"wrong"}'"#);
     let outcome = outcome.unwrap();
-    assert_eq!((outcome.trials, outcome.dropped.wrong, outcome.kept, starts), (3, 3, 0, 3));
+    assert_eq!((outcome.trials, outcome.dropped.wrong, starts), (3, 1, 2));
 }
 
 #[test]
 fn a_crash_is_dropped_and_the_worker_restarted() {
-    let (outcome, starts) = Folder::new().tune_with(SCRIPTED, "kill -KILL $$");
+    let (outcome, starts) = Folder::new().tune_with(FAULTY, "kill -KILL $$; exit");
     let outcome = outcome.unwrap();
     assert_eq!((outcome.trials, outcome.dropped.crashed, starts), (3, 1, 2));
 }
 
 #[test]
 fn a_hang_is_dropped_and_the_worker_restarted() {
-    let (outcome, starts) = Folder::new().tune_with(SCRIPTED, "read -r never");
+    let (outcome, starts) = Folder::new().tune_with(FAULTY, "true");
     let outcome = outcome.unwrap();
     assert_eq!((outcome.trials, outcome.dropped.hung, starts), (3, 1, 2));
 }
 
 #[test]
 fn a_program_that_is_no_worker_is_an_error() {
-    let error = Folder::new().tune_with("echo hello", "").0.unwrap_err().to_string();
-    assert_eq!(error, "cannot start the tuning worker: 'sh': it does not answer as 'dnnc tune-worker' does");
+    let error = Folder::new().tune_with("yes hello", "").0.unwrap_err().to_string();
+    assert_eq!(error, "runner 'sh': it does not answer as dnn-run does");
 }

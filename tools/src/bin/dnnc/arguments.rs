@@ -1,24 +1,49 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use dnn_run::runner::Runners;
+use dnn_run::sweep::SweepCommand;
+use dnn_run::{console, seconds};
 use dnnc::{Cache, Options, Simulator, Sparse};
 
+use crate::compile::Compile;
+use crate::profile::Profile;
 use crate::train::{AsStep, Grad, StepArguments, Train};
 
 /// Compiles neural networks and runs them.
 #[derive(Parser)]
-#[command(name = "dnnc", version, subcommand_value_name = "run|bench|tune|inspect|compile|grad|train")]
+#[command(name = "dnnc", version, subcommand_value_name = "COMMAND")]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
 }
 
+impl Arguments {
+    /// Answers a wrong call.
+    pub fn usage() -> ExitCode {
+        console::err(&Self::command().render_help().to_string());
+        ExitCode::from(2)
+    }
+}
+
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant)]
 pub enum Command {
+    #[command(flatten)]
+    OnModel(ModelCommand),
+    Sweep(SweepCommand),
+    /// Measures for another dnnc's --runner, through standard input and output, as dnn-run does.
+    Serve,
+}
+
+/// The commands that take a model, and all of the [`Common`] options.
+#[derive(Subcommand)]
+pub enum ModelCommand {
     /// Runs a model once.
     Run {
         /// Writes the outputs, under their names, to this .npz file.
@@ -46,7 +71,16 @@ pub enum Command {
         #[command(flatten)]
         as_step: AsStep,
     },
-    /// Searches for faster kernels on this machine. Later compiles use what it finds.
+    /// Measures each kernel's time, rates and power.
+    Profile {
+        #[command(flatten)]
+        profile: Profile,
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        as_step: AsStep,
+    },
+    /// Searches for faster kernels by measuring them. Later compiles use what it finds.
     Tune {
         /// How long all of it may take.
         #[arg(long, default_value = "60", value_parser = seconds)]
@@ -54,6 +88,8 @@ pub enum Command {
         /// Also stops after this many candidates.
         #[arg(long, value_name = "N")]
         trials: Option<usize>,
+        #[command(flatten)]
+        runners: Runners,
         #[command(flatten)]
         common: Common,
         #[command(flatten)]
@@ -68,15 +104,8 @@ pub enum Command {
     },
     /// Writes a module that runs without compiling, a model's IR at some level, or a listing of its code.
     Compile {
-        /// What to write: module, graph, tensor, loop, or one of the target's own, such as llvm, asm, opencl, accel or uop.
-        #[arg(long, value_name = "KIND", default_value = "module")]
-        emit: String,
-        /// Writes to this file, and the large weights of IR to OUT.weights [default for text: standard output].
-        #[arg(short, long, value_name = "OUT")]
-        output: Option<PathBuf>,
-        /// Writes IR in MLIR's generic form.
-        #[arg(long, alias = "mlir-print-op-generic")]
-        generic: bool,
+        #[command(flatten)]
+        compile: Compile,
         #[command(flatten)]
         common: Common,
         #[command(flatten)]
@@ -98,10 +127,11 @@ pub enum Command {
     },
 }
 
-impl Command {
+impl ModelCommand {
     pub fn as_step(&self) -> Option<&AsStep> {
         match self {
             Self::Bench { as_step, .. }
+            | Self::Profile { as_step, .. }
             | Self::Tune { as_step, .. }
             | Self::Inspect { as_step, .. }
             | Self::Compile { as_step, .. } => Some(as_step),
@@ -119,6 +149,7 @@ impl Command {
     pub fn common(&self) -> &Common {
         let (Self::Run { common, .. }
         | Self::Bench { common, .. }
+        | Self::Profile { common, .. }
         | Self::Tune { common, .. }
         | Self::Inspect { common, .. }
         | Self::Grad { common, .. }
@@ -221,9 +252,4 @@ fn share(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|share| (0.0..=1.0).contains(share))
         .ok_or("expected a share from 0 to 1, such as 0.8")
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    parsed.ok_or("expected a number of seconds, such as 0.5")
 }

@@ -1,11 +1,18 @@
 //! `dnnc inspect`.
 
-use dnnc::{Direction, KernelReport, Placement, Report, Transfer};
+use dnnc::{Direction, Inputs, KernelReport, Model, Options, Placement, Report, Result, Transfer};
 use serde_json::{Value, json};
 
 use crate::{Reply, cost, printable, spec_json};
 
-pub fn reply(report: &Report) -> Reply {
+pub fn inspect(model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Reply> {
+    let description = Reply::description(&model.description());
+    let mut reply = reply(&model.inspect(inputs, options)?);
+    reply.append(description);
+    Ok(reply)
+}
+
+fn reply(report: &Report) -> Reply {
     let mut lines = Vec::new();
     for (role, specs) in [("input ", &report.inputs), ("output", &report.outputs)] {
         lines.extend(specs.iter().map(|spec| format!("{role} {}: {spec}", spec.name)));
@@ -68,6 +75,8 @@ fn kernel_json(kernel: &KernelReport) -> Value {
         "operands": Value::from_iter(kernel.operands.iter().map(tensor)),
         "result": kernel.result.as_ref().map(tensor),
         "schedules": kernel.schedules,
+        "flops": kernel.flops,
+        "bytes": kernel.bytes,
     })
 }
 

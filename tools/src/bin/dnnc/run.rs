@@ -2,13 +2,10 @@
 
 use std::path::Path;
 
-use dnnc::{Comparison, Inputs, Model, Options, Outputs, Result, Subject, TensorSpec, files};
+use dnnc::{Comparison, Inputs, Model, Options, Outputs, Result, Subject, files};
 use serde_json::json;
 
-use crate::{Reply, cost, note, printable, spec_json};
-
-/// How many elements of each output are shown.
-const SHOWN: usize = 6;
+use crate::{Reply, cost, note};
 
 /// What to do besides running.
 pub struct Request<'a> {
@@ -47,15 +44,7 @@ pub fn reply(outputs: &Outputs, file: Option<&Path>) -> Result<Reply> {
     if let Some(path) = file {
         files::write_npz(path, outputs.iter())?;
     }
-    let (mut text, mut specs) = (String::new(), Vec::new());
-    for (name, tensor) in outputs.iter() {
-        let spec = TensorSpec::new(name, tensor.dtype(), tensor.shape());
-        let head: Vec<String> = tensor.iter().take(SHOWN).map(|element| element.to_string()).collect();
-        let more = if tensor.len() > SHOWN { ", …" } else { "" };
-        text += &format!("{}: {spec} = [{}{more}]\n", printable(name), head.join(", "));
-        specs.push(spec_json(&spec));
-    }
-    let mut reply = Reply { text, json: json!({ "outputs": specs }) };
+    let mut reply = Reply::outputs(outputs.iter());
     reply.append(cost::times(outputs.report()));
     reply.append(cost::reply(outputs.report()));
     Ok(reply)

@@ -6,15 +6,14 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use dnn_run::{console, ms};
 use dnnc::files::{self, Contents, FileError};
 use dnnc::train::{Loss, Score, Trainer};
 use dnnc::{Error, Inputs, Model, Options, Result, RunReport, Tensor};
-use dnnc_tools::console;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 pub use self::arguments::{AsStep, Grad, StepArguments, Train};
-use crate::bench::ms;
 use crate::{Reply, cost, inspect, note, run};
 
 /// The name of the labels among the inputs.

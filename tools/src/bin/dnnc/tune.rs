@@ -1,20 +1,15 @@
-//! `dnnc tune`, and the worker process that measures for it.
+//! `dnnc tune`.
 
-use std::io::{self, BufReader};
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use dnn_run::runner::{self, Runners};
+use dnn_run::{console, ms};
 use dnnc::tune::{self, Dropped, Tune};
-use dnnc::{Error, Inputs, Model, Options, Result};
-use dnnc_tools::console;
+use dnnc::{Inputs, Model, Options, Result};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use serde_json::json;
 
 use crate::Reply;
-use crate::bench::ms;
-
-/// The only argument of a worker. It is no command for people, so it is not among those that `--help` lists.
-pub const WORKER: &str = "tune-worker";
 
 /// What a tune may use up.
 pub struct Limits {
@@ -24,15 +19,21 @@ pub struct Limits {
     pub trials: Option<usize>,
 }
 
-pub fn tune(model: Model, inputs: Inputs<'_>, options: &Options, limits: Limits) -> Result<Reply> {
-    let program = std::env::current_exe().map_err(|cause| Error::Worker(cause.to_string()))?;
+pub fn tune(
+    model: Model,
+    inputs: Inputs<'_>,
+    options: &Options,
+    limits: Limits,
+    runners: &Runners,
+) -> Result<Reply> {
     let left = limits.duration.saturating_sub(limits.start.elapsed());
-    let mut tune = Tune::new(left, [program.as_os_str(), WORKER.as_ref()]);
+    let mut tune = Tune::new(left, runners.or_local());
     tune.trials = limits.trials;
     let bar = progress_bar(left);
     let outcome = model.tune(inputs, options, &tune, |trials| bar.set_message(format!("{trials} trials")));
     bar.finish_and_clear();
     let outcome = outcome?;
+    runner::warn_of_lost(&outcome.lost_runners);
 
     let (before, after, trials, kept) = (ms(outcome.before), ms(outcome.after), outcome.trials, outcome.kept);
     let Dropped { refused, wrong, crashed, hung, .. } = outcome.dropped;
@@ -48,8 +49,7 @@ pub fn tune(model: Model, inputs: Inputs<'_>, options: &Options, limits: Limits)
         text += &format!("dropped: {wrong} wrong, {crashed} crashed, {hung} hung\n");
     }
     let dropped = json!({ "refused": refused, "wrong": wrong, "crashed": crashed, "hung": hung });
-    let json =
-        json!({ "before_ms": before, "after_ms": after, "trials": trials, "kept": kept, "dropped": dropped });
+    let json = json!({ "before_ms": before, "after_ms": after, "trials": trials, "kept": kept, "dropped": dropped, "hardware": outcome.hardware, "lost_runners": outcome.lost_runners });
     Ok(Reply { text, json })
 }
 
@@ -83,12 +83,5 @@ pub fn with_user_file(options: Options, is_needed: bool) -> Options {
             options
         }
         _ => options.tuning(file),
-    }
-}
-
-pub fn work() -> ExitCode {
-    match tune::serve(BufReader::new(io::stdin()), io::stdout()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(_) => ExitCode::FAILURE,
     }
 }

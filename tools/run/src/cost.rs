@@ -1,10 +1,9 @@
 //! What a run cost, for every command that runs a model.
 
-use dnnc::{Counter, Direction, Fallback, Layer, RunReport, Simulation, Transfer};
+use dnnc_runtime::{Counter, Direction, Fallback, Layer, RunReport, Simulation, Transfer};
 use serde_json::{Value, json};
 
-use crate::bench::ms;
-use crate::{Reply, printable};
+use crate::{Reply, ms, printable};
 
 /// The times of a single run on a device.
 pub fn times(report: &RunReport) -> Reply {
@@ -114,12 +113,13 @@ fn simulation_json(simulation: &Simulation) -> Value {
     json
 }
 
-fn percent(share: f64) -> String {
+/// A share from 0 to 1, for people to read.
+pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 
 /// Rows of equal length, with the first column to the left and the others to the right.
-fn table(rows: &[Vec<String>]) -> String {
+pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
     let line = |row: &Vec<String>| {

@@ -3,18 +3,22 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use dnnc::files::{self, Contents, FileError};
-use dnnc::{Model, Result, Tensor};
+use dnnc_runtime::files::{Contents, FileError};
+use dnnc_tensor::Tensor;
 
-/// The tensors that the arguments name.
-pub fn read(arguments: &[PathBuf], model: &Model) -> Result<Vec<(String, Tensor)>> {
+/// The tensors that the arguments name, for a model whose inputs have these `names`.
+pub fn read<E: From<FileError>>(
+    arguments: &[PathBuf],
+    names: &[&str],
+    read_file: impl Fn(&Path) -> Result<Contents, E>,
+) -> Result<Vec<(String, Tensor)>, E> {
     let mut tensors = Vec::new();
     for argument in arguments {
         let (name, path) = split(argument);
         let refuse = |cause: String| FileError::Read { path: path.into(), cause: io::Error::other(cause) };
-        match (name, files::read(path)?, model.inputs()) {
+        match (name, read_file(path)?, names) {
             (None, Contents::Named(named), _) => tensors.extend(named),
-            (None, Contents::Single(tensor), [only]) => tensors.push((only.name.clone(), tensor)),
+            (None, Contents::Single(tensor), [only]) => tensors.push((only.to_string(), tensor)),
             (None, Contents::Single(_), _) => {
                 return Err(
                     refuse(format!("its tensor has no name; write -i NAME={}", path.display())).into()

@@ -1,0 +1,42 @@
+//! The one list of the targets whose modules run without a compiler.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use dnnc_nnpu_device::{NnpuExecutable, Simulator};
+use dnnc_runtime::host::{self, HostExecutable};
+use dnnc_runtime::{CompiledModule, Device, Executable, LoadOptions, Partitioned, ThreadPool};
+
+type Loaded = Result<Box<dyn Executable>, Box<dyn Error + Send + Sync>>;
+
+/// Loads a module of any target. This is a [`Loader`](dnnc_runtime::Loader).
+///
+/// A module may be native code, which the caller trusts as it would a program.
+pub fn load(
+    module: CompiledModule,
+    options: &LoadOptions,
+    pool: &Arc<ThreadPool>,
+) -> Result<Box<dyn Executable>, String> {
+    load_part(module, options, pool).map_err(|error| error.to_string())
+}
+
+fn load_part(module: CompiledModule, options: &LoadOptions, pool: &Arc<ThreadPool>) -> Loaded {
+    if !module.parts.is_empty() {
+        let parts = Partitioned::load(module, |part| load_part(part, options, pool))?;
+        let is_simulated = matches!(parts.device(), Device::Simulator { .. });
+        return Ok(Box::new(parts.counting_cycles(options.count_cycles && is_simulated)));
+    }
+    Ok(match module.target.as_str() {
+        host::TARGET => {
+            // SAFETY: the caller vouches for the module.
+            #[allow(unsafe_code)]
+            let executable = unsafe { HostExecutable::load(module.try_into()?, pool.clone()) }?;
+            Box::new(executable.with_poison(options.poison))
+        }
+        dnnc_nnpu_device::TARGET => {
+            let simulator = if options.count_cycles { Simulator::Sc } else { Simulator::S0 };
+            Box::new(NnpuExecutable::load(module, simulator)?)
+        }
+        other => return Err(format!("this build cannot run modules for target '{other}'").into()),
+    })
+}

@@ -1,0 +1,166 @@
+//! Measures in another process, through its standard input and output. No port is opened.
+//!
+//! A [`Runner`] is a command, such as `ssh board dnn-run`, that leads to a program which calls [`serve`]. Each
+//! start of it gives a [`Worker`].
+
+mod protocol;
+mod race;
+mod serve;
+mod transport;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::time::Duration;
+
+use dnnc_runtime::{CompiledModule, LoadOptions};
+
+pub use self::protocol::{Entrant, VERSION, Verdict};
+use self::protocol::{Greeting, Hello, Request};
+pub use self::serve::serve;
+use self::transport::Connection;
+use crate::profile::{Machine, Profile, Settings};
+use crate::{Bench, Error, Times};
+
+/// How long a runner may take to answer at all, which includes logging in.
+const START: Duration = Duration::from_secs(60);
+
+/// A command that starts a worker. It displays as it was given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Runner {
+    name: String,
+    words: Vec<OsString>,
+}
+
+/// Why a [`Worker`] gave no result. It can be asked again only after [`WorkerError::Refused`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WorkerError {
+    /// It could not do what was asked, and says why.
+    #[error("{0}")]
+    Refused(String),
+    /// It did not start, has ended, or does not keep to the protocol.
+    #[error("{0}")]
+    Broken(String),
+    /// It did not answer in time.
+    #[error("no answer came within the time limit of {} s", .0.as_secs_f64())]
+    TimedOut(Duration),
+}
+
+impl Runner {
+    /// A line for `sh` to run.
+    pub fn shell(line: &str) -> Self {
+        Self { name: line.into(), words: ["sh", "-c", line].map(Into::into).into() }
+    }
+
+    /// A program and its arguments.
+    pub fn program(words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+        Self {
+            name: words.first().map(|program| program.to_string_lossy().into()).unwrap_or_default(),
+            words,
+        }
+    }
+
+    /// Starts a worker, and waits until it has answered.
+    pub fn start(&self) -> Result<Worker, WorkerError> {
+        self.start_within(START)
+    }
+
+    /// As [`Runner::start`], with less patience.
+    pub fn start_within(&self, limit: Duration) -> Result<Worker, WorkerError> {
+        let mut connection = Connection::open(&self.words)?;
+        let Greeting { protocol, machine } =
+            connection.ask(&Hello { protocol: VERSION }, None, limit.min(START))?;
+        match serde_json::from_value(machine) {
+            Ok(machine) if protocol == VERSION => Ok(Worker { connection, machine }),
+            _ => Err(WorkerError::Broken(format!(
+                "it speaks version {protocol} of the protocol, and this build version {VERSION}; use the same release of both"
+            ))),
+        }
+    }
+
+    /// Names this runner as the place of an error.
+    pub fn blame(&self, cause: WorkerError) -> Error {
+        Error::Runner { runner: self.name.clone(), cause }
+    }
+}
+
+impl fmt::Display for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// A process that measures. Dropping it ends it.
+///
+/// Each request has a time limit. Modules that are [loaded](Worker::load) go by numbers that the caller chooses.
+pub struct Worker {
+    connection: Connection,
+    machine: Machine,
+}
+
+impl Worker {
+    /// Where it runs.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// Has it do what [`profile`](crate::profile::profile) does.
+    pub fn profile(
+        &mut self,
+        module: &CompiledModule,
+        options: &LoadOptions,
+        settings: &Settings,
+        limit: Duration,
+    ) -> Result<Profile, WorkerError> {
+        self.ask(
+            &Request::Profile { options: options.clone(), settings: settings.clone() },
+            Some(module),
+            limit,
+        )
+    }
+
+    /// Loads a module and runs it once: on its sample, with zeros for the inputs that this lacks, or else on
+    /// the inputs of a `reference`, whose outputs it must then give.
+    pub fn load(
+        &mut self,
+        id: u64,
+        module: &CompiledModule,
+        options: &LoadOptions,
+        reference: Option<u64>,
+        limit: Duration,
+    ) -> Result<Verdict, WorkerError> {
+        self.ask(&Request::Load { id, options: options.clone(), reference }, Some(module), limit)
+    }
+
+    /// Frees loaded modules.
+    pub fn unload(&mut self, ids: Vec<u64>, limit: Duration) -> Result<(), WorkerError> {
+        self.ask(&Request::Unload { ids }, None, limit)
+    }
+
+    /// Times a loaded module, with as little as one run after the warm-up.
+    pub fn time(&mut self, id: u64, bench: Bench, limit: Duration) -> Result<Times, WorkerError> {
+        self.ask(&Request::Time { id, bench }, None, limit)
+    }
+
+    /// The seconds that each of some loaded kernels takes. They run in turn, up to `rounds` times over.
+    pub fn race(
+        &mut self,
+        entrants: &[Entrant],
+        rounds: usize,
+        limit: Duration,
+    ) -> Result<Vec<f64>, WorkerError> {
+        let times: Vec<f64> = self.ask(&Request::Race { entrants: entrants.into(), rounds }, None, limit)?;
+        let is_sound = times.len() == entrants.len() && times.iter().all(|&time| time > 0.0);
+        if is_sound { Ok(times) } else { Err(WorkerError::Broken("it gave impossible times".into())) }
+    }
+
+    fn ask<T: serde::de::DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        module: Option<&CompiledModule>,
+        limit: Duration,
+    ) -> Result<T, WorkerError> {
+        let message = protocol::Message { request, module_bytes: module.map(CompiledModule::file_bytes) };
+        self.connection.ask::<protocol::Answer<T>>(&message, module, limit)?.into_result()
+    }
+}

@@ -1,0 +1,71 @@
+//! `dnnc compile`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use dnnc::{Error, Form, Inputs, Model, Options, Result};
+use serde_json::json;
+
+use crate::{Reply, note, read_inputs};
+
+#[derive(Args)]
+pub struct Compile {
+    /// What to write: module, shared (a library with a C header), graph, tensor, loop, or one of the target's own,
+    /// such as llvm, asm, opencl, accel or uop.
+    #[arg(long, value_name = "KIND", default_value = "module")]
+    emit: String,
+    /// Writes to this file, and the large weights of IR to OUT.weights [default for text: standard output].
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Writes IR in MLIR's generic form.
+    #[arg(long, alias = "mlir-print-op-generic")]
+    generic: bool,
+    /// As -i, and keeps the inputs in the module, for bench, profile and sweep to measure on.
+    #[arg(long, value_name = "[NAME=]FILE")]
+    sample: Vec<PathBuf>,
+    /// Adds to the module's description, which profile and sweep repeat.
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    describe: Vec<(String, String)>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let split = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    split
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("expected a key and a value, such as layer=conv1")
+}
+
+impl Compile {
+    pub fn run(&self, model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Reply> {
+        let (kind, output) = (self.emit.as_str(), self.output.as_deref().filter(|&path| path != "-"));
+        let binary = [("module", "a module", "dnn"), ("shared", "a library", "so")]
+            .into_iter()
+            .find(|(name, ..)| *name == kind);
+        if let (Some((_, what, extension)), None) = (binary, output) {
+            return Err(Error::Option(format!(
+                "{what} is not text; name a file for it with -o OUT.{extension}"
+            )));
+        }
+        let sample = read_inputs(&self.sample, &model)?;
+        let sample = Vec::from_iter(sample.iter().map(|(name, tensor)| (name.as_str(), tensor)));
+        let unsaid = sample.iter().filter(|(name, _)| inputs.iter().all(|(other, _)| other != name));
+        let mut artifact =
+            model.emit(kind, &Vec::from_iter(inputs.iter().chain(unsaid).copied()), options)?;
+        if !sample.is_empty() {
+            note(&artifact.add_sample(&sample)?);
+        }
+        self.describe.iter().try_for_each(|(key, value)| artifact.describe(key, value))?;
+
+        let form = if self.generic { Form::Generic } else { Form::Short };
+        let Some(path) = output else {
+            let text = artifact.text(form);
+            return Ok(Reply { json: json!({ "emit": kind, "text": text }), text });
+        };
+        artifact.save(path, form)?;
+        let mut json = json!({ "emit": kind, "output": path.to_string_lossy() });
+        if let Some(header) = artifact.header(path) {
+            json["header"] = header.to_string_lossy().into();
+        }
+        Ok(Reply { text: String::new(), json })
+    }
+}
