@@ -114,7 +114,10 @@ impl<'a> Given<'a> {
                 }
                 .into());
             }
-            if tensor.dtype() == spec.dtype {
+            if tensor.dtype() == spec.dtype && spec.decides_shape {
+                // A session keeps these, and memory that is only lent may change after the run.
+                given.tensors.push((spec, Cow::Owned(tensor.copy()?)));
+            } else if tensor.dtype() == spec.dtype {
                 given.tensors.push((spec, Cow::Borrowed(tensor)));
             } else {
                 given.tensors.push((spec, Cow::Owned(convert(tensor, spec)?)));

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use dnnc_ir::func::{self, Func};
 use dnnc_ir::text::{self, Source};
 use dnnc_ir::{Builder, Diagnostic, Module, Registry, Value};
-use dnnc_onnx::{Bindings, Dim, OnnxModel};
+use dnnc_onnx::{Bindings, Dim, OnnxModel, OutputSpec};
 use dnnc_runtime::files::FileError;
 use dnnc_runtime::{CompiledModule, TensorSpec};
 
@@ -148,6 +148,15 @@ impl Model {
     pub(crate) fn from_instance(instance: Instance) -> Result<Self> {
         let signature = dnnc_backend::signature(&instance.module).map_err(|error| instance.error(error))?;
         Ok(Self::new(signature.inputs.iter().map(with_static_shape), Origin::Ir(instance.into())))
+    }
+
+    /// The outputs that an ONNX model declares. Other models are never [open](Self::is_open), and need not say.
+    pub(crate) fn declared_outputs(&self) -> Vec<OutputSpec> {
+        match &self.origin {
+            Origin::Onnx(model) => model.outputs(),
+            Origin::UnreadOnnx(file) => file.outputs.clone(),
+            Origin::Ir(_) | Origin::Compiled(_) => Vec::new(),
+        }
     }
 
     /// The compiled module that it is, if it is one.

@@ -27,6 +27,11 @@ impl Outputs {
         self.specs.iter().map(|spec| spec.name.as_str()).zip(&self.tensors)
     }
 
+    /// The same, for working on them in place.
+    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = (&str, &mut Tensor)> {
+        self.specs.iter().map(|spec| spec.name.as_str()).zip(&mut self.tensors)
+    }
+
     /// The inputs that were converted to the model's types. A user may want to be told.
     pub fn conversions(&self) -> &[Conversion] {
         &self.conversions

@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 
 use dnnc_measure::Workload;
 use dnnc_passes::Level;
-use dnnc_runtime::{Executable, Probe, ThreadPool};
+use dnnc_runtime::{Executable, Probe, TensorSpec, ThreadPool};
 use dnnc_tensor::Tensor;
 
 use crate::compiler::Compiler;
 use crate::inputs::Given;
-use crate::{InputError, InputSpec, Inputs, Model, Options, Outputs, Result};
+use crate::{Dim, InputError, InputSpec, Inputs, Model, Options, OutputSpec, Outputs, Result};
 
 /// A model that is ready to run, from any number of threads at once.
 pub struct Session {
     inputs: Arc<[InputSpec]>,
+    outputs: Vec<OutputSpec>,
     code: Code,
     timeline: bool,
 }
@@ -54,13 +55,19 @@ impl Session {
             return Self::for_inputs(model, &[], options);
         }
         let (compiler, inputs) = (Compiler::new(options)?, model.inputs.clone());
+        let mut outputs = model.declared_outputs();
+        for name in &options.keep {
+            if outputs.iter().all(|output| output.name != *name) {
+                outputs.push(OutputSpec { name: name.clone(), dtype: None, dims: None });
+            }
+        }
         let variants = Variants {
             model: model.into(),
             pool: compiler.start_pool()?,
             compiler,
             finished: RwLock::default(),
         };
-        Ok(Self { inputs, code: Code::Open(variants.into()), timeline: options.timeline })
+        Ok(Self { inputs, outputs, code: Code::Open(variants.into()), timeline: options.timeline })
     }
 
     /// Compiles a model for the shapes that these inputs decide, and no others, so that it need not be kept.
@@ -71,12 +78,23 @@ impl Session {
         let (compiler, specs) = (Compiler::for_model(&model, options)?, model.inputs.clone());
         let variant =
             Variant::compile(model, &Given::new(&specs, inputs)?, &compiler, compiler.start_pool()?)?;
-        Ok(Self { inputs: specs, code: Code::Fixed(variant), timeline: options.timeline })
+        let known = |TensorSpec { name, dtype, shape }: &TensorSpec| OutputSpec {
+            name: name.clone(),
+            dtype: Some(*dtype),
+            dims: Some(shape.iter().copied().map(Dim::Fixed).collect()),
+        };
+        let outputs = variant.executable.signature().outputs.iter().map(known).collect();
+        Ok(Self { inputs: specs, outputs, code: Code::Fixed(variant), timeline: options.timeline })
     }
 
     /// The model's inputs.
     pub fn inputs(&self) -> &[InputSpec] {
         &self.inputs
+    }
+
+    /// Its outputs: as they were compiled, or while shapes are open, as the model declares them.
+    pub fn outputs(&self) -> &[OutputSpec] {
+        &self.outputs
     }
 
     /// Runs once.

@@ -3,6 +3,7 @@
 //! [`Model::tune`] adds to the file that [`Options::tuning`] names, and every compile with that option follows it.
 //!
 //! ```no_run
+//! use std::ops::ControlFlow;
 //! use std::time::Duration;
 //!
 //! use dnnc::measure::runner::Runner;
@@ -11,7 +12,7 @@
 //!
 //! let (model, options) = (Model::load("resnet18.onnx")?, Options::default().tuning("tuning.json"));
 //! let tune = Tune::new(Duration::from_secs(60), vec![Runner::program(["dnn-run"])]);
-//! let outcome = model.clone().tune(&[], &options, &tune, |_| {})?;
+//! let outcome = model.clone().tune(&[], &options, &tune, |_| ControlFlow::Continue(()))?;
 //! println!("from {:?} to {:?}", outcome.before, outcome.after);
 //! let session = Session::new(model, &options)?;
 //! # Ok::<(), dnnc::Error>(())
@@ -22,6 +23,7 @@ mod station;
 mod supervisor;
 mod whole;
 
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -111,14 +113,14 @@ impl Model {
     ///
     /// `inputs` decide shapes; those that are left out are made up as for [`Session::bench`](crate::Session::bench).
     /// Unless the options name a number of threads, it is that of the cores of the runners' smallest machine.
-    /// `progress` is told the number of trials so far. Each measurement is saved at once, so a search that was
-    /// interrupted goes on where it stopped.
+    /// `progress` is told the number of trials so far, and may break off, which keeps nothing. Each measurement is
+    /// saved at once, so a search that was interrupted goes on where it stopped.
     pub fn tune(
         self,
         inputs: Inputs<'_>,
         options: &Options,
         tune: &Tune,
-        mut progress: impl FnMut(usize),
+        mut progress: impl FnMut(usize) -> ControlFlow<()>,
     ) -> Result<Outcome> {
         let (start, duration) = (Instant::now(), tune.duration.min(FOREVER).mul_f64(1.0 - SLACK));
         let file = options.tuning.as_ref();
@@ -166,7 +168,9 @@ impl Model {
         let mut supervisor = Supervisor::new(stations, options, budget)?;
         while tuner.step(&mut supervisor)? {
             supervisor.trials = tuner.trials();
-            progress(tuner.trials());
+            if progress(tuner.trials()).is_break() {
+                return Ok(Outcome { trials: tuner.trials(), ..outcome });
+            }
         }
         let mut station;
         (station, outcome.lost_runners) = supervisor.finish()?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use dnnc_file::Digest;
-use dnnc_onnx::{OnnxModel, Outline};
+use dnnc_onnx::{OnnxModel, Outline, OutputSpec};
 use dnnc_runtime::files::FileError;
 
 use crate::Result;
@@ -16,6 +16,7 @@ pub(super) struct Unread {
     path: PathBuf,
     /// A hash of the contents of the file and of its external data. Times and sizes can miss a change.
     pub digest: Digest,
+    pub outputs: Vec<OutputSpec>,
     model: Mutex<Option<Arc<OnnxModel>>>,
 }
 
@@ -23,7 +24,7 @@ impl Unread {
     pub fn open(path: &Path) -> Result<(Self, Outline)> {
         let (digest, outline) = survey(path)?;
         let path = std::path::absolute(path).map_err(|cause| FileError::Read { path: path.into(), cause })?;
-        Ok((Self { path, digest, model: Mutex::default() }, outline))
+        Ok((Self { path, digest, outputs: outline.outputs.clone(), model: Mutex::default() }, outline))
     }
 
     /// The model that [`Unread::digest`] stands for.

@@ -82,11 +82,11 @@ def test_a_module_has_a_time_limit(tmp_path):
     assert "time limit of 0.1 s" in line["error"] and line["description"] == {"op": "relu"}
 
 
-def test_a_crash_costs_only_its_module(tmp_path):
+def test_a_module_fails_if_two_workers_die_of_it(tmp_path):
     fill(tmp_path, 2)
-    # The first worker passes on its greeting, and dies at the next answer.
+    # The first three workers pass on their greeting, and die at the next answer.
     dying = f"""{RUN} 2>/dev/null | {{ read -r line; echo "$line"; read -r line; kill -SEGV $$; }}"""
-    reply(tmp_path, "dnnc", *SWEEP, "--runner", f"if mkdir once 2>/dev/null; then {dying}; else {RUN}; fi")
+    reply(tmp_path, "dnnc", *SWEEP, "--runner", f"if mkdir 1 || mkdir 2 || mkdir 3; then {dying}; else {RUN}; fi")
     first, second = lines(tmp_path)
     assert "SIGSEGV" in first["error"] and second["status"] == "ok"
 

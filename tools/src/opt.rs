@@ -16,6 +16,7 @@ mod expectations;
 mod listing;
 mod timing;
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 use std::process::ExitCode;
@@ -29,7 +30,16 @@ use crate::console;
 
 /// Runs the process's command line. The exit code is 0, or 1 after a diagnostic, or 2 for a wrong call.
 pub fn main(registry: &Registry, passes: &PassRegistry) -> ExitCode {
-    let (arguments, manager) = match arguments::parse(std::env::args_os(), passes) {
+    main_with(std::env::args_os(), registry, passes)
+}
+
+/// As [`main`], for any command line, the program's name first.
+pub fn main_with(
+    words: impl IntoIterator<Item = OsString>,
+    registry: &Registry,
+    passes: &PassRegistry,
+) -> ExitCode {
+    let (arguments, manager) = match arguments::parse(words.into_iter(), passes) {
         Ok(parsed) => parsed,
         Err(usage) => {
             let _ = usage.print();

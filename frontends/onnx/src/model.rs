@@ -13,7 +13,7 @@ use crate::program::{Program, Source, ValueId, resolve};
 use crate::signature::Declared;
 use crate::tensor::TensorReader;
 use crate::write::Skeleton;
-use crate::{Bindings, Dim, ImportError, Input, OperatorTable, import, proto};
+use crate::{Bindings, Dim, ImportError, Input, OperatorTable, OutputSpec, import, proto};
 
 /// An ONNX model, checked and in memory. All modules imported from it share its weights.
 pub struct OnnxModel {
@@ -56,6 +56,16 @@ impl OnnxModel {
     /// The names of the outputs in order, each once.
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
         self.outputs.keys().map(String::as_str)
+    }
+
+    /// Those outputs as they are declared.
+    pub fn outputs(&self) -> Vec<OutputSpec> {
+        let spec = |(name, declared): (&String, &Declared)| OutputSpec {
+            name: name.clone(),
+            dtype: declared.dtype,
+            dims: declared.dims.clone(),
+        };
+        self.outputs.iter().map(spec).collect()
     }
 
     /// The initializers of the main graph, in order.

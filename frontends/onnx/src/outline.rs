@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::file::Contents;
 use crate::tensor::TensorReader;
-use crate::{ImportError, Input, OnnxModel, OperatorTable};
+use crate::{ImportError, Input, OnnxModel, OperatorTable, OutputSpec};
 
 /// A model's inputs and files.
 #[derive(Clone, Debug)]
@@ -13,6 +13,8 @@ use crate::{ImportError, Input, OnnxModel, OperatorTable};
 pub struct Outline {
     /// As [`OnnxModel::inputs`], but the elements of a default are unspecified.
     pub inputs: Vec<Input>,
+    /// As [`OnnxModel::outputs`].
+    pub outputs: Vec<OutputSpec>,
     /// The files of its external data, by the locations that the model gives.
     pub external_data: BTreeMap<String, PathBuf>,
 }
@@ -25,6 +27,10 @@ impl Outline {
             Contents::open(path).map_err(|cause| ImportError::Read { path: path.into(), cause })?;
         let mut reader = TensorReader::new(&contents, Some(path)).without_data();
         let model = OnnxModel::read_with(&contents, Some(path), OperatorTable::default(), &mut reader)?;
-        Ok(Self { inputs: model.inputs().to_vec(), external_data: reader.external_data })
+        Ok(Self {
+            inputs: model.inputs().to_vec(),
+            outputs: model.outputs(),
+            external_data: reader.external_data,
+        })
     }
 }

@@ -42,6 +42,17 @@ pub struct Input {
     pub default: Option<Tensor>,
 }
 
+/// An output of a model, as far as it is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OutputSpec {
+    /// Its name.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: Option<DType>,
+    /// Its axes.
+    pub dims: Option<Vec<Dim>>,
+}
+
 /// What makes a model's shapes static.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bindings {

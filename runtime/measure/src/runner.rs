@@ -9,8 +9,10 @@ mod serve;
 mod transport;
 
 use std::ffi::OsString;
-use std::fmt;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use dnnc_runtime::{CompiledModule, LoadOptions};
 
@@ -24,11 +26,11 @@ use crate::{Bench, Error, Times};
 /// How long a runner may take to answer at all, which includes logging in.
 const START: Duration = Duration::from_secs(60);
 
-/// A command that starts a worker. It displays as it was given.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A way to start a worker, which is usually a command. It displays as it was given.
+#[derive(Clone)]
 pub struct Runner {
     name: String,
-    words: Vec<OsString>,
+    open: Arc<dyn Fn() -> io::Result<Connection> + Send + Sync>,
 }
 
 /// Why a [`Worker`] gave no result. It can be asked again only after [`WorkerError::Refused`].
@@ -48,16 +50,22 @@ pub enum WorkerError {
 impl Runner {
     /// A line for `sh` to run.
     pub fn shell(line: &str) -> Self {
-        Self { name: line.into(), words: ["sh", "-c", line].map(Into::into).into() }
+        Self { name: line.into(), ..Self::program(["sh", "-c", line]) }
     }
 
     /// A program and its arguments.
     pub fn program(words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
-        Self {
-            name: words.first().map(|program| program.to_string_lossy().into()).unwrap_or_default(),
-            words,
-        }
+        let name = words.first().map(|program| program.to_string_lossy().into()).unwrap_or_default();
+        Self { name, open: Arc::new(move || Connection::spawn(&words)) }
+    }
+
+    /// Whatever `connect` starts, at the other end of the socket that it gives. That must end when the socket closes.
+    pub fn socket(
+        name: impl Into<String>,
+        connect: impl Fn() -> io::Result<UnixStream> + Send + Sync + 'static,
+    ) -> Self {
+        Self { name: name.into(), open: Arc::new(move || Connection::over(connect()?)) }
     }
 
     /// Starts a worker, and waits until it has answered.
@@ -67,7 +75,8 @@ impl Runner {
 
     /// As [`Runner::start`], with less patience.
     pub fn start_within(&self, limit: Duration) -> Result<Worker, WorkerError> {
-        let mut connection = Connection::open(&self.words)?;
+        let mut connection =
+            (self.open)().map_err(|cause| WorkerError::Broken(format!("it cannot be started: {cause}")))?;
         let Greeting { protocol, machine } =
             connection.ask(&Hello { protocol: VERSION }, None, limit.min(START))?;
         match serde_json::from_value(machine) {
@@ -81,6 +90,12 @@ impl Runner {
     /// Names this runner as the place of an error.
     pub fn blame(&self, cause: WorkerError) -> Error {
         Error::Runner { runner: self.name.clone(), cause }
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Runner").field(&self.name).finish()
     }
 }
 

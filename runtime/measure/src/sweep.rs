@@ -3,6 +3,7 @@
 mod results;
 
 use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
@@ -67,13 +68,14 @@ impl Sweep {
     }
 
     /// Adds a line to `results` for each `.dnn` file of `folder` that has none, and tells `progress` after each.
+    /// That may break the sweep off.
     ///
     /// A module that fails is no error. It is one if no runner works, and then the modules that are left get no line.
     pub fn run(
         &self,
         folder: &Path,
         results: &Path,
-        mut progress: impl FnMut(&Summary),
+        mut progress: impl FnMut(&Summary) -> ControlFlow<()>,
     ) -> Result<Summary, Error> {
         let mut jobs = list(folder).map_err(|cause| FileError::Read { path: folder.into(), cause })?;
         let mut results = Results::open(results)?;
@@ -87,11 +89,11 @@ impl Sweep {
             _ => true,
         });
         results.supersede(jobs.iter().map(|job| job.name.as_str()));
-        progress(&summary);
+        let mut flow = progress(&summary);
 
         let (queue, mut runners) = (Queue(jobs.into()), Vec::from_iter(&self.runners));
         // A runner that drops out hands its module back, perhaps after the others have finished.
-        while !queue.jobs().is_empty() {
+        while flow.is_continue() && !queue.jobs().is_empty() {
             if runners.is_empty() {
                 return Err(summary
                     .lost_runners
@@ -122,7 +124,10 @@ impl Sweep {
                             summary.lost_runners.push(runner.blame(cause));
                         }
                     }
-                    progress(&summary);
+                    flow = progress(&summary);
+                    if flow.is_break() {
+                        break;
+                    }
                 }
                 Ok::<_, Error>(())
             })?;
@@ -159,13 +164,21 @@ impl Sweep {
             Ok(module) => module,
             Err(error) => return Ok(record(Default::default(), Err(error.to_string()))),
         };
-        let mut worker = fresh.take().map_or_else(|| runner.start(), Ok)?;
-        let outcome = worker.profile(&module, &self.options, &self.settings, self.timeout);
-        drop(worker);
-        // The module is to blame only if the runner still works: it may be the connection that has gone.
-        if matches!(outcome, Err(WorkerError::Broken(_) | WorkerError::TimedOut(_))) {
-            *fresh = Some(runner.start()?);
-        }
+        let mut attempt = || {
+            let mut worker = fresh.take().map_or_else(|| runner.start(), Ok)?;
+            let outcome = worker.profile(&module, &self.options, &self.settings, self.timeout);
+            drop(worker);
+            // The module is to blame only if the runner still works: it may be the machine that has gone.
+            if matches!(outcome, Err(WorkerError::Broken(_) | WorkerError::TimedOut(_))) {
+                *fresh = Some(runner.start()?);
+            }
+            Ok(outcome)
+        };
+        let outcome = match attempt()? {
+            // Nor is it to blame for a connection that dropped once.
+            Err(WorkerError::Broken(_)) => attempt()?,
+            outcome => outcome,
+        };
         Ok(record(module.description, outcome.map_err(|error| error.to_string())))
     }
 }

@@ -54,7 +54,7 @@ pub struct Argument {
     pub bytes: usize,
 }
 
-/// A block of memory, aligned to 64 bytes. Kernels write only to outputs and to the arena.
+/// A block of memory, aligned to 64 bytes unless it is an input. Kernels write only to outputs and to the arena.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Space {

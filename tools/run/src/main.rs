@@ -115,7 +115,7 @@ fn main() -> ExitCode {
         Some(Command::Profile { measuring, forms, common }) => {
             (profile(common, measuring, forms), common.json)
         }
-        Some(Command::Sweep(sweep)) => (sweep.run().map_err(Into::into), sweep.json),
+        Some(Command::Sweep(sweep)) => (sweep.run(&runner::this_program()).map_err(Into::into), sweep.json),
         Some(Command::Inspect { module, json }) => {
             (CompiledModule::load(module).map(|module| inspect(&module)).map_err(Into::into), *json)
         }

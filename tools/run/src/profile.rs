@@ -43,6 +43,35 @@ fn window(text: &str) -> Result<Duration, &'static str> {
     seconds(text).ok().filter(|window| !window.is_zero()).ok_or("expected a number of seconds above 0")
 }
 
+/// A kind of file that profiles are written to.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub enum Form {
+    Csv,
+    Html,
+    Trace,
+}
+
+impl Form {
+    /// Every kind.
+    pub const ALL: [Self; 3] = [Self::Csv, Self::Html, Self::Trace];
+
+    /// That of its option.
+    pub fn name(self) -> &'static str {
+        ["csv", "html", "trace"][self as usize]
+    }
+
+    /// Writes a file, whole or not at all.
+    pub fn save(self, path: &Path, title: &str, profiles: &[Profile]) -> Result<(), FileError> {
+        let text = match self {
+            Self::Csv => profile::csv(profiles),
+            Self::Html => profile::html(title, profiles),
+            Self::Trace => return trace::save(path, &profile::timelines(profiles)),
+        };
+        write_whole(path, |out| out.write_all(text.as_bytes()))
+    }
+}
+
 /// The files to write a profile to.
 #[derive(Args)]
 pub struct Forms {
@@ -61,10 +90,9 @@ impl Forms {
     /// Writes the files, and gives the rest. In JSON, the profiles after the first are its `others`.
     pub fn reply(&self, model: &Path, profiles: &[Profile]) -> Result<Reply, FileError> {
         let title = model.file_name().unwrap_or_default().to_string_lossy();
-        let write = |path: &PathBuf, text: String| write_whole(path, |out| out.write_all(text.as_bytes()));
-        self.csv.iter().try_for_each(|path| write(path, profile::csv(profiles)))?;
-        self.html.iter().try_for_each(|path| write(path, profile::html(&title, profiles)))?;
-        self.trace.iter().try_for_each(|path| trace::save(path, &profile::timelines(profiles)))?;
+        for (form, path) in Form::ALL.into_iter().zip([&self.csv, &self.html, &self.trace]) {
+            path.iter().try_for_each(|path| form.save(path, &title, profiles))?;
+        }
         let mut json = json!(profiles.first());
         if let [_, others @ ..] = profiles
             && !others.is_empty()

@@ -22,11 +22,15 @@ impl Runners {
         self.commands.iter().map(|command| Runner::shell(command)).collect()
     }
 
-    /// Those that were named, or else this program's own command `serve`.
-    pub fn or_local(&self) -> Vec<Runner> {
-        let program = std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into());
-        if self.commands.is_empty() { vec![Runner::program([program, "serve".into()])] } else { self.named() }
+    /// Those that were named, or else the local one.
+    pub fn or(&self, local: &Runner) -> Vec<Runner> {
+        if self.commands.is_empty() { vec![local.clone()] } else { self.named() }
     }
+}
+
+/// This program's own command `serve`.
+pub fn this_program() -> Runner {
+    Runner::program([std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()), "serve".into()])
 }
 
 /// Warns of runners that have dropped out.

@@ -1,11 +1,13 @@
 //! The command `sweep`.
 
 use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use dnnc_measure::Error;
+use dnnc_measure::runner::Runner;
 use dnnc_measure::sweep::{Summary, Sweep};
 use dnnc_runtime::LoadOptions;
 use indicatif::ProgressBar;
@@ -61,9 +63,9 @@ pub struct SweepCommand {
 }
 
 impl SweepCommand {
-    /// Sweeps, with a bar on a terminal.
-    pub fn run(&self) -> Result<Reply, Error> {
-        let mut sweep = Sweep::new(self.runners.or_local());
+    /// Sweeps, with a bar on a terminal, through the `local` runner unless others were named.
+    pub fn run(&self, local: &Runner) -> Result<Reply, Error> {
+        let mut sweep = Sweep::new(self.runners.or(local));
         (sweep.retry_failed, sweep.options) = (self.retry_failed, self.loading.options());
         (sweep.timeout, sweep.settings) =
             (self.timeout.unwrap_or(sweep.timeout), self.measuring.over(sweep.settings));
@@ -71,12 +73,14 @@ impl SweepCommand {
         let summary = sweep.run(&self.folder, &self.output, |summary| {
             bar.set_length(summary.modules as u64);
             bar.set_position((summary.skipped + summary.measured + summary.failed.len()) as u64);
+            ControlFlow::Continue(())
         });
         bar.finish_and_clear();
 
-        let Summary { modules, skipped, measured, failed, changed, lost_runners, .. } = summary?;
-        runner::warn_of_lost(&lost_runners);
-        for name in &changed {
+        let summary = summary?;
+        let Summary { modules, skipped, measured, failed, changed, lost_runners, .. } = &summary;
+        runner::warn_of_lost(lost_runners);
+        for name in changed {
             console::err(&format!("warning: {} has changed since its line was written\n", printable(name)));
         }
         let mut text: String = failed
@@ -87,15 +91,18 @@ impl SweepCommand {
             "{modules} module(s): {measured} measured, {} failed, {skipped} done before\n",
             failed.len()
         );
-        let lost = Value::from_iter(lost_runners.iter().map(Error::to_string));
-        let json = json!({
-            "modules": modules,
-            "measured": measured,
-            "failed": failed.len(),
-            "skipped": skipped,
-            "changed": changed,
-            "lost_runners": lost,
-        });
-        Ok(Reply { text, json })
+        Ok(Reply { text, json: summary_json(&summary) })
     }
+}
+
+/// What `sweep --json` prints.
+pub fn summary_json(summary: &Summary) -> Value {
+    json!({
+        "modules": summary.modules,
+        "measured": summary.measured,
+        "failed": summary.failed.len(),
+        "skipped": summary.skipped,
+        "changed": summary.changed,
+        "lost_runners": Value::from_iter(summary.lost_runners.iter().map(Error::to_string)),
+    })
 }

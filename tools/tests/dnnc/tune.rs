@@ -1,6 +1,7 @@
 //! `dnnc tune` and its worker. Each search ends by its count of trials, and nothing depends on what is faster.
 
 use std::fs;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -52,7 +53,8 @@ impl Folder {
         let mut tune = Tune::new(Duration::from_secs(3600), vec![runner]);
         tune.trials = Some(3);
         let options = Options::default().threads(1).optimize(false).tuning(self.tuning_file());
-        let outcome = Model::from_text(PRODUCT).unwrap().tune(&[], &options, &tune, |_| {});
+        let outcome =
+            Model::from_text(PRODUCT).unwrap().tune(&[], &options, &tune, |_| ControlFlow::Continue(()));
         (outcome, fs::read(self.0.path().join("starts")).unwrap_or_default().len())
     }
 }

@@ -10,7 +10,7 @@ use dnn_run::seconds;
 use dnnc::measure::profile::Settings;
 use dnnc::{Inputs, Model, Options, Result};
 
-use crate::Reply;
+use super::Reply;
 
 #[derive(Args)]
 pub struct Profile {

@@ -5,7 +5,7 @@ use std::path::Path;
 use dnnc::{Comparison, Inputs, Model, Options, Outputs, Result, Subject, files};
 use serde_json::json;
 
-use crate::{Reply, cost, note};
+use super::{Reply, cost, note};
 
 /// What to do besides running.
 pub struct Request<'a> {

@@ -11,9 +11,9 @@ use dnn_run::sweep::SweepCommand;
 use dnn_run::{console, seconds};
 use dnnc::{Cache, Options, Simulator, Sparse};
 
-use crate::compile::Compile;
-use crate::profile::Profile;
-use crate::train::{AsStep, Grad, StepArguments, Train};
+use super::compile::Compile;
+use super::profile::Profile;
+use super::train::{AsStep, Grad, StepArguments, Train};
 
 /// Compiles neural networks and runs them.
 #[derive(Parser)]

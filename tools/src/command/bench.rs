@@ -2,7 +2,7 @@
 
 use dnnc::{Bench, Inputs, Model, Options, Result, Session};
 
-use crate::{Reply, note};
+use super::{Reply, note};
 
 pub fn bench(model: Model, inputs: Inputs<'_>, options: &Options, bench: Bench) -> Result<Reply> {
     let timing = Session::for_inputs(model, inputs, options)?.bench(inputs, bench)?;

@@ -6,7 +6,7 @@ use clap::Args;
 use dnnc::{Error, Form, Inputs, Model, Options, Result};
 use serde_json::json;
 
-use crate::{Reply, note, read_inputs};
+use super::{Reply, note, read_inputs};
 
 #[derive(Args)]
 pub struct Compile {

@@ -7,7 +7,7 @@ use clap::Args;
 use dnnc::train::{Loss, Objective, Optimizer, Statistics, Training, UpdateSchedule};
 use dnnc::{Inputs, Model, Options, Result};
 
-use crate::arguments::one_of;
+use crate::command::arguments::one_of;
 
 #[derive(Args)]
 pub struct ObjectiveArguments {

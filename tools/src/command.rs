@@ -9,24 +9,28 @@ mod run;
 mod train;
 mod tune;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
 use dnn_run::{Reply, console, cost, printable, spec_json};
+use dnnc::measure::runner::Runner;
 use dnnc::{Conversion, Model, Result, Tensor};
 
 use self::arguments::{Arguments, Command, ModelCommand};
+pub use self::tune::tune_json;
 
-fn main() -> ExitCode {
-    let command = match Arguments::try_parse() {
+/// Runs a command line, the program's name first. `worker` starts the `serve` of this same build.
+pub fn main_with(words: impl IntoIterator<Item = OsString>, worker: &Runner) -> ExitCode {
+    let command = match Arguments::try_parse_from(words) {
         Ok(arguments) => arguments.command,
         Err(usage) => return Reply::usage(&usage),
     };
     let (reply, as_json) = match &command {
-        Command::OnModel(command) => (execute(command), command.common().json),
-        Command::Sweep(sweep) => (sweep.run().map_err(Into::into), sweep.json),
+        Command::OnModel(command) => (execute(command, worker), command.common().json),
+        Command::Sweep(sweep) => (sweep.run(worker).map_err(Into::into), sweep.json),
         Command::Serve => return dnn_run::runner::serve(Arguments::usage),
     };
     let Err(error) = reply.and_then(|reply| Ok(reply.print(as_json)?)) else { return ExitCode::SUCCESS };
@@ -34,7 +38,7 @@ fn main() -> ExitCode {
     ExitCode::from(if matches!(error, dnnc::Error::Option(_)) { 2 } else { 1 })
 }
 
-fn execute(command: &ModelCommand) -> Result<Reply> {
+fn execute(command: &ModelCommand, worker: &Runner) -> Result<Reply> {
     let (start, common) = (Instant::now(), command.common());
     let model = if common.no_cache { Model::load(&common.model) } else { Model::open(&common.model) }?;
     let options = tune::with_user_file(common.options(), matches!(command, ModelCommand::Tune { .. }));
@@ -64,7 +68,7 @@ fn execute(command: &ModelCommand) -> Result<Reply> {
         ModelCommand::Inspect { .. } => inspect::inspect(model, &inputs, &options),
         ModelCommand::Tune { seconds, trials, runners, .. } => {
             let limits = tune::Limits { start, duration: *seconds, trials: *trials };
-            tune::tune(model, &inputs, &options, limits, runners)
+            tune::tune(model, &inputs, &options, limits, runners.or(worker))
         }
         ModelCommand::Compile { compile, .. } => compile.run(model, &inputs, &options),
     }

@@ -3,7 +3,7 @@
 use dnnc::{Direction, Inputs, KernelReport, Model, Options, Placement, Report, Result, Transfer};
 use serde_json::{Value, json};
 
-use crate::{Reply, cost, printable, spec_json};
+use super::{Reply, cost, printable, spec_json};
 
 pub fn inspect(model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Reply> {
     let description = Reply::description(&model.description());

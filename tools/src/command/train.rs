@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 pub use self::arguments::{AsStep, Grad, StepArguments, Train};
-use crate::{Reply, cost, inspect, note, run};
+use super::{Reply, cost, inspect, note, run};
 
 /// The name of the labels among the inputs.
 const LABELS: &str = "labels";

@@ -1,15 +1,16 @@
 //! `dnnc tune`.
 
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use dnn_run::runner::{self, Runners};
-use dnn_run::{console, ms};
-use dnnc::tune::{self, Dropped, Tune};
+use dnn_run::{console, ms, runner};
+use dnnc::measure::runner::Runner;
+use dnnc::tune::{self, Dropped, Outcome, Tune};
 use dnnc::{Inputs, Model, Options, Result};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::Reply;
+use super::Reply;
 
 /// What a tune may use up.
 pub struct Limits {
@@ -24,19 +25,22 @@ pub fn tune(
     inputs: Inputs<'_>,
     options: &Options,
     limits: Limits,
-    runners: &Runners,
+    runners: Vec<Runner>,
 ) -> Result<Reply> {
     let left = limits.duration.saturating_sub(limits.start.elapsed());
-    let mut tune = Tune::new(left, runners.or_local());
+    let mut tune = Tune::new(left, runners);
     tune.trials = limits.trials;
     let bar = progress_bar(left);
-    let outcome = model.tune(inputs, options, &tune, |trials| bar.set_message(format!("{trials} trials")));
+    let outcome = model.tune(inputs, options, &tune, |trials| {
+        bar.set_message(format!("{trials} trials"));
+        ControlFlow::Continue(())
+    });
     bar.finish_and_clear();
     let outcome = outcome?;
     runner::warn_of_lost(&outcome.lost_runners);
 
     let (before, after, trials, kept) = (ms(outcome.before), ms(outcome.after), outcome.trials, outcome.kept);
-    let Dropped { refused, wrong, crashed, hung, .. } = outcome.dropped;
+    let Dropped { wrong, crashed, hung, .. } = outcome.dropped;
     let mut text = match (kept, trials) {
         (0, 0) => format!("{before:.4} ms; there was nothing to try, or no time for it\n"),
         (0, _) => format!("{before:.4} ms; no clear gain in {trials} trials, so nothing changes\n"),
@@ -48,9 +52,21 @@ pub fn tune(
     if wrong + crashed + hung > 0 {
         text += &format!("dropped: {wrong} wrong, {crashed} crashed, {hung} hung\n");
     }
-    let dropped = json!({ "refused": refused, "wrong": wrong, "crashed": crashed, "hung": hung });
-    let json = json!({ "before_ms": before, "after_ms": after, "trials": trials, "kept": kept, "dropped": dropped, "hardware": outcome.hardware, "lost_runners": outcome.lost_runners });
-    Ok(Reply { text, json })
+    Ok(Reply { text, json: tune_json(&outcome) })
+}
+
+/// What `dnnc tune --json` prints.
+pub fn tune_json(outcome: &Outcome) -> Value {
+    let Dropped { refused, wrong, crashed, hung, .. } = outcome.dropped;
+    json!({
+        "before_ms": ms(outcome.before),
+        "after_ms": ms(outcome.after),
+        "trials": outcome.trials,
+        "kept": outcome.kept,
+        "dropped": { "refused": refused, "wrong": wrong, "crashed": crashed, "hung": hung },
+        "hardware": outcome.hardware,
+        "lost_runners": outcome.lost_runners,
+    })
 }
 
 /// A bar that follows the clock. It draws nothing unless standard error is a terminal.
