@@ -22,6 +22,12 @@ def speedups(report: Path) -> dict[str, dict[str, float]]:
     return models
 
 
+def svg(width: int, height: int, parts: list[str]) -> str:
+    frame = f'viewBox="0 0 {width} {height}" width="{width}" font-family="sans-serif" font-size="12"'
+    background = '<rect width="100%" height="100%" fill="white"/>'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', background, *parts, "</svg>\n"])
+
+
 def text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'
 
@@ -35,7 +41,7 @@ def draw(models: dict[str, dict[str, float]]) -> str:
     scale = PLOT / (math.ceil(2 * max(1, *(max(row.values()) for row in models.values()))) / 2)
     pitch = BAR * len(counts) + GAP
     width, bottom = LEFT + PLOT + 50, TOP + pitch * len(models)
-    parts = ['<rect width="100%" height="100%" fill="white"/>', text(LEFT, 20, "Speed-up over the faster peer")]
+    parts = [text(LEFT, 20, "Speed-up over the faster peer")]
     for series, count in enumerate(counts):
         x = LEFT + 100 * series
         parts += [box(x, 31, BAR, series), text(x + BAR + 5, 41, f"{count} thread{'s' * (count != '1')}")]
@@ -47,8 +53,7 @@ def draw(models: dict[str, dict[str, float]]) -> str:
             parts.append(text(LEFT + ratio * scale + 4, y + BAR * series + 10, f"{ratio:.2f}×"))
     parts.append(f'<path d="M{LEFT + scale:.0f} {TOP - 5}V{bottom}" stroke="black" stroke-dasharray="4 3"/>')
     parts.append(text(LEFT + scale, bottom + 14, "as fast as the peer", "middle"))
-    frame = f'viewBox="0 0 {width} {bottom + 24}" width="{width}" font-family="sans-serif" font-size="12"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *parts, "</svg>\n"])
+    return svg(width, bottom + 24, parts)
 
 
 def main() -> None:

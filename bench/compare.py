@@ -187,6 +187,10 @@ def table_as_json(table: Table, peers: Sequence[str]) -> dict[str, Any]:
     return {"models": models, "geometric_mean": {peer: mean_speedup(table, peer) for peer in peers}}
 
 
+def dnnc_program() -> Path:
+    return Path(os.environ.get("DNNC_BIN", BENCH.parent / "target" / "release")).absolute() / "dnnc"
+
+
 def cpu_name() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
@@ -215,7 +219,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_intermixed_args(arguments[:split])
     options.dnnc_flags = arguments[split + 1 :]
-    options.dnnc = Path(os.environ.get("DNNC_BIN", BENCH.parent / "target" / "release")).absolute() / "dnnc"
+    options.dnnc = dnnc_program()
     options.peers = list(dict.fromkeys(options.peers.split(",")))
     options.models = [options.folder / f"{name}.onnx" for name in options.names] or sorted(
         options.folder.glob("*.onnx")

@@ -6,6 +6,9 @@ others have random weights.
 
 Besides the eight that are the default, a name may be any image classifier of torchvision's, or one of the layers
 yolo_c1 to yolo_c15. A suffix changes the input: resnet18_b8 has a batch of 8, and resnet18_s160 images of 160 by 160.
+
+resnet50_pruned and minilm_pruned have 90% of each weight zeroed, one by one and in blocks of 4 by 4. sparse_ffn_b4 is
+a product of 128 by 768 with 768 by 3072, pruned as much in blocks of 4 by 4, and so on for other blocks.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pruning
 import timm
 import torch
 from huggingface_hub import hf_hub_download
@@ -58,8 +62,19 @@ def fetch_minilm(batch: int, tokens: int, path: Path) -> Inputs:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
+def export_pruned(export: Callable[[Path], Inputs], side: int, path: Path) -> Inputs:
+    inputs = export(path)
+    pruning.prune_model(path, 0.9, side)
+    return inputs
+
+
 def exporter(name: str) -> Callable[[Path], Inputs] | None:
     """What writes the model of that name to a path and returns inputs for it, if there is such a model."""
+    if ffn := re.fullmatch(r"sparse_ffn_b(1|2|4|8|16|32)", name):
+        return partial(pruning.write_layer, 0.9, int(ffn[1]))
+    if block := {"resnet50_pruned": 1, "minilm_pruned": 4}.get(name):
+        whole = exporter(name.removesuffix("_pruned"))
+        return partial(export_pruned, whole, block) if whole else None
     parts = re.fullmatch(r"(efficientnet_b\d|.+?)(?:_b(\d+))?(?:_s(\d+))?", name)
     if not parts:
         return None

@@ -4,6 +4,7 @@
 //! loops around the tile by counting cache misses ([`order`], [`traffic`]). For a kernel of several nests
 //! it also tries running them together, a piece at a time ([`sharing`]).
 
+mod caution;
 mod given;
 mod order;
 mod pack;
@@ -93,6 +94,10 @@ impl Target for CpuTarget {
         }
         let together = sharing::best(self, kernel).filter(|together| together.cycles < apart.cycles);
         let Estimate { schedules, cycles } = together.unwrap_or(apart);
-        Some(Plan { packs: pack::layouts(kernel, &schedules), schedules, cycles })
+        Some(Plan {
+            packs: pack::layouts(kernel, &schedules),
+            schedules,
+            cycles: caution::on_kernel(self, kernel, cycles),
+        })
     }
 }

@@ -1,13 +1,11 @@
 //! Chooses a nest's tile and the order of the loops around it.
 
-use std::ops::Mul;
-
 use dnnc_dialects::tensor::{Loop, LoopKind, Schedule};
 
 use super::space::Space;
 use super::tile::{self, Tile};
 use super::traffic::{self, Residence};
-use super::{CpuTarget, PHASE_CYCLES, prefetch, threads};
+use super::{CpuTarget, PHASE_CYCLES, caution, prefetch, threads};
 use crate::stage::Buffer;
 
 /// How many of the tiles that issue fastest are tried with every loop order.
@@ -46,14 +44,11 @@ pub(super) fn best(
     threads: usize,
     residence: &dyn Fn(&Buffer) -> Residence,
 ) -> Order {
-    let plain = || Order {
-        tile: None,
-        outer: space.positions(false).map(|axis| (axis, 1)).collect(),
-        prefetch: None,
-        cycles: (0..extents.len())
-            .map(|axis| space.steps(extents, axis))
-            .fold(tile::LATENCY / threads as f64, f64::mul)
-            .max(1.0),
+    let plain = || {
+        let steps: f64 = (0..extents.len()).map(|axis| space.steps(extents, axis)).product();
+        let cycles = steps * tile::LATENCY * caution::on_instructions(cpu, space) / threads as f64;
+        let outer = space.positions(false).map(|axis| (axis, 1)).collect();
+        Order { tile: None, outer, prefetch: None, cycles: cycles.max(1.0) }
     };
     if extents.contains(&0) {
         return plain();
@@ -124,16 +119,19 @@ fn outer_orders(space: &Space<'_>, extents: &[usize], tile: Tile, depth: Option<
     orders
 }
 
-/// Where a tile's masks or addresses are costly, the order in which the longest loop that they do not depend on
+/// Where a copy's masks or addresses are costly, the order in which the longest loop that they do not depend on
 /// is innermost, so that they are computed outside it.
 fn hoisting_order(space: &Space<'_>, extents: &[usize], tile: Tile, rows: &[Step]) -> Option<Vec<Step>> {
-    let costly = tile::costly_axes(space, tile);
-    let is_free = |&(axis, _): &Step| costly & 1 << axis == 0;
-    let (mut order, bound): (Vec<Step>, Vec<Step>) = rows.iter().copied().partition(is_free);
-    let longest = (0..order.len()).max_by_key(|&at| extents[order[at].0]);
-    let inner = order.remove(longest.filter(|_| costly != 0 && space.nest.reduction.is_none())?);
-    order.extend([(tile.axis, tile.width())].into_iter().chain(bound).chain([inner]));
-    Some(order)
+    let is_copy = space.nest.reduction.is_none() && space.nest.writes.len() == 1;
+    let costly = is_copy.then(|| tile::costly_axes(space, tile)).filter(|&costly| costly != 0)?;
+    let steps = rows.iter().copied().chain([(tile.axis, tile.width())]);
+    let (mut order, mut bound): (Vec<Step>, Vec<Step>) =
+        steps.partition(|&(axis, _)| costly & 1 << axis == 0);
+    let longest = (0..order.len()).max_by_key(|&at| extents[order[at].0].div_ceil(order[at].1));
+    let inner = order.remove(longest?);
+    // The taps of a window go inside the loop over pixels, since they read the same lines.
+    bound.sort_by_key(|&(_, step)| step == 1);
+    Some([order, bound, vec![inner]].concat())
 }
 
 /// A chunk of the reduction, if the whole is so deep that one tile's operands would crowd the second-level cache.

@@ -2,11 +2,11 @@
 
 use dnnc_ir::{AffineExpr, Interval};
 
-use super::CpuTarget;
-use super::space::{AxisSet, Space, Stream};
+use super::space::{AxisSet, Space, SpaceAxis, Stream};
+use super::{CpuTarget, caution};
 
 /// Arithmetic instructions, and loads, that a core starts in a cycle.
-const PORTS: f64 = 2.0;
+pub(super) const PORTS: f64 = 2.0;
 /// Instructions of all kinds that it starts in a cycle.
 const ISSUE_WIDTH: f64 = 4.0;
 /// The cycles before an accumulator can be added to again, with some slack for the loads that feed it.
@@ -76,15 +76,26 @@ fn shapes(cpu: &CpuTarget, space: &Space<'_>, extents: &[usize], axis: usize, la
         let across = written.flat_map(|stream| {
             space.positions(false).filter(move |&other| other != axis && space.step(stream, other) == 1)
         });
+        let is_gathered = space.streams.iter().any(|stream| is_scattered(space, stream, axis, lanes));
         let squares = across.map(|rows| tile(1, Some((rows, lanes.min(extents[rows])))));
-        return squares.chain([tile(if is_small { widest.min(2) } else { 1 }, None)]).collect();
+        // Masks that stay in registers while an inner loop runs leave that loop only the tile's width of each row.
+        let vectors = match is_small {
+            true if costly_axes(space, tile(1, None)) & 1 << axis != 0 && !is_gathered => {
+                extents[axis].div_ceil(lanes).min(2 * MAX_VECTORS)
+            }
+            true => widest.min(2),
+            false => 1,
+        };
+        return squares.chain([tile(vectors, None)]).collect();
     }
     let mut shapes = Vec::new();
     // With no rows, it takes more vectors to hide the latency.
     let single_row = 1..=extents[axis].div_ceil(lanes).min(2 * MAX_VECTORS);
     shapes.extend(single_row.map(|vectors| tile(vectors, None)));
     for vectors in 1..=widest {
-        let most = cpu.accumulators(vectors) / vectors;
+        // The check of a coordinate splits the inner loop, and LLVM then spills unless it has registers to spare.
+        let roomy = if space.ragged.is_some() { cpu.registers * 3 / 4 } else { usize::MAX };
+        let most = cpu.accumulators(vectors).min(roomy) / vectors;
         // Of equal tiles the first wins, and that should have its rows nearest in memory.
         for rows in space.positions(false).rev().filter(|&other| other != axis && space.can_tile(other)) {
             shapes.extend((2..=most.min(extents[rows])).map(|count| tile(vectors, Some((rows, count)))));
@@ -118,17 +129,20 @@ fn is_scattered(space: &Space<'_>, stream: &Stream<'_>, axis: usize, lanes: usiz
     !matches!(stream.address.substitute(&value).simplify(&ranges).stride(lane), Some(0 | 1))
 }
 
-/// The axes along which the masks or the scattered addresses of a tile's lanes must be computed anew, if that
-/// takes divisions. It does where the lanes run through the rows of an image.
+/// The axes along which a tile's masks or addresses must be computed anew, if that takes divisions. It does where
+/// one iterator runs through all the rows of an image.
 pub(super) fn costly_axes(space: &Space<'_>, tile: Tile) -> AxisSet {
-    let divides =
-        |expr: &AffineExpr| space.axes[tile.axis].iterators.iter().any(|&at| expr.stride(at).is_none());
-    let gathers =
-        |stream: &Stream<'_>| divides(&stream.address) && is_scattered(space, stream, tile.axis, tile.lanes);
-    let masked = space.nest.guards().filter(|guard| divides(guard));
-    masked.fold(AxisSet::from(space.streams.iter().any(gathers)) << tile.axis, |set, guard| {
-        set | space.axes_of(guard)
-    })
+    let masks = space.nest.guards().filter(|guard| guard.divisions() > 0);
+    let mut costly = masks.fold(0, |set, guard| set | space.axes_of(guard));
+    for axis in [tile.axis].into_iter().chain(tile.rows.map(|(axis, _)| axis)) {
+        let SpaceAxis { iterators, period, .. } = &space.axes[axis];
+        let divides = |stream: &Stream<'_>| iterators.iter().any(|&at| stream.address.stride(at).is_none());
+        let gathers = |stream| axis == tile.axis && is_scattered(space, stream, axis, tile.lanes);
+        let is_slow = |stream| gathers(stream) || period.is_some_and(|period| !period.is_power_of_two());
+        costly |=
+            AxisSet::from(space.streams.iter().any(|stream| divides(stream) && is_slow(stream))) << axis;
+    }
+    costly
 }
 
 pub(super) struct Model<'a> {
@@ -137,6 +151,7 @@ pub(super) struct Model<'a> {
     extents: &'a [usize],
     /// For each stream, whether it must go lane by lane.
     scattered: Vec<bool>,
+    caution: f64,
 }
 
 impl<'a> Model<'a> {
@@ -149,7 +164,7 @@ impl<'a> Model<'a> {
         lanes: usize,
     ) -> Self {
         let scattered = space.streams.iter().map(|stream| is_scattered(space, stream, axis, lanes)).collect();
-        Self { cpu, space, extents, scattered }
+        Self { cpu, space, extents, scattered, caution: caution::on_instructions(cpu, space) }
     }
 
     /// Whole tiles and short ones are priced apart, since a short one may have too few accumulators to hide latency.
@@ -189,7 +204,7 @@ impl<'a> Model<'a> {
         // And of two equal tiles, the smaller makes less code.
         let masking = if self.space.axes[tile.axis].guarded || along_reduction { 1.1 } else { 1.0 };
         let size = tile.vectors * tile.rows.map_or(1, |(_, rows)| rows);
-        cycles * others(false) * masking * (1.0 + 1e-4 * size as f64)
+        cycles * others(false) * masking * self.caution * (1.0 + 1e-4 * size as f64)
     }
 
     fn finish(&self, tile: Tile, rows: usize, width: usize) -> f64 {

@@ -77,6 +77,11 @@ impl Traffic {
     }
 }
 
+/// The cycles in which that many consecutive bytes come from memory through every level.
+pub(super) fn from_memory(cpu: &CpuTarget, bytes: f64) -> f64 {
+    cpu.caches().iter().map(|cache| bytes / cache.bandwidth).sum()
+}
+
 /// What some loops touch of one stream.
 #[derive(Clone, Copy)]
 struct Footprint {
@@ -183,15 +188,17 @@ pub(super) fn misses(
         let overflowing = depths.iter().rposition(|(_, touched)| total(touched) > cache.capacity);
         let (runs, touched) = &depths[overflowing.unwrap_or(0)];
         // The order within a run matters too: lines come as the loops that fit ask for them.
-        let asked = &depths[overflowing.map_or(0, |depth| depth + 1).min(depths.len() - 1)].1;
-        for ((stream, touched), asked) in space.streams.iter().zip(touched).zip(asked) {
+        let inner = overflowing.map_or(0, |depth| depth + 1).min(depths.len() - 1);
+        for ((stream, touched), asked) in space.streams.iter().zip(touched).zip(&depths[inner].1) {
+            // If they ask for one run at a time, the next may well continue it.
+            let asked = if asked.bytes <= asked.run { touched } else { asked };
             let home = residence(stream.buffer);
             if level < home as usize || (overflowing.is_some() && home != Residence::L2) {
                 let written_back = if stream.is_write { 1.5 } else { 1.0 };
+                // Reloads go out of order and side by side, so they need no prefetcher to start.
                 let reloads = (touched.visits - 1.0) * (1.0 - cache.capacity / touched.bytes).max(0.0);
-                let cycles =
-                    runs * touched.bytes * (written_back + reloads) * (1.0 + cache.startup / asked.run)
-                        / cache.bandwidth;
+                let loads = written_back * (1.0 + cache.startup / asked.run) + reloads;
+                let cycles = runs * touched.bytes * loads / cache.bandwidth;
                 *(if stream.packed && level > 0 { &mut traffic.weights } else { &mut traffic.rest }) +=
                     cycles;
             }

@@ -14,6 +14,8 @@ const MAX_DENSITY: f64 = 0.8;
 const SLACK: f64 = 1.1;
 /// A taller block cannot make up for storing more than this many times the elements.
 const MAX_GROWTH: f64 = 3.0;
+/// Nor for having more than this many blocks for each non-zero.
+const MAX_BLOCKS_PER_NON_ZERO: f64 = 0.8;
 
 fn elements(format: &Bsr) -> f64 {
     (format.stored * format.block.area()) as f64
@@ -23,8 +25,13 @@ fn elements(format: &Bsr) -> f64 {
 pub(super) fn worthwhile(pattern: &Pattern) -> Vec<Bsr> {
     let [rows, columns] = pattern.size();
     let all = (rows * columns) as f64;
-    let most = all * MAX_DENSITY.min(MAX_GROWTH * (1.0 - pattern.sparsity()));
-    let narrow = fitting(&HEIGHTS, rows, most, |rows| pattern.format(BlockShape { rows, columns: 1 }));
+    let non_zeros = all * (1.0 - pattern.sparsity());
+    let most = f64::min(MAX_DENSITY * all, MAX_GROWTH * non_zeros);
+    let mut narrow = fitting(&HEIGHTS, rows, most, |rows| pattern.format(BlockShape { rows, columns: 1 }));
+    // A block that seldom holds more than one non-zero saves no load.
+    narrow.retain(|format| {
+        format.block.rows == 1 || format.stored as f64 <= MAX_BLOCKS_PER_NON_ZERO * non_zeros
+    });
     let is_replaced = |(position, format): &(usize, &Bsr)| {
         narrow[position + 1..].iter().any(|taller| elements(taller) <= SLACK * elements(format))
     };
