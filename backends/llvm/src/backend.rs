@@ -81,7 +81,7 @@ impl Backend for HostBackend {
         // do not race, if that is true of the loops, which the `loop` dialect makes the duty of their writer.
         // That a module from a file is such code is for the caller to vouch.
         let executable = unsafe { HostExecutable::load(program, context.pool.clone()) }.map_err(unplaced)?;
-        Ok(Box::new(executable.with_poison(context.poison)))
+        Ok(Box::new(executable.with_poison(context.poison).with_fences(context.poison)))
     }
 }
 

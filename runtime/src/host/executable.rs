@@ -10,9 +10,10 @@ use std::{fmt, mem, ptr, slice};
 
 use dnnc_tensor::Tensor;
 
+use super::fence::Fenced;
 use super::loader::Image;
 use super::workspace::Workspace;
-use super::{Kernel, KernelError, LoadError, Phase, Program, TARGET, cpu, peak};
+use super::{Kernel, KernelError, LoadError, Phase, Program, Space, TARGET, cpu, peak};
 use crate::pool::Job;
 use crate::trace::{Clock, Span, Timeline};
 use crate::{Executable, KernelRun, Limit, Observer, Probe, RunError, RunReport, Signature, ThreadPool};
@@ -39,6 +40,7 @@ pub struct HostExecutable {
     pool: Arc<ThreadPool>,
     idle_workspaces: Mutex<Vec<Workspace>>,
     poison: bool,
+    fences: bool,
 }
 
 impl HostExecutable {
@@ -67,7 +69,7 @@ impl HostExecutable {
         }
 
         let idle_workspaces = Mutex::new(vec![Workspace::new(&program, pool.threads())?]);
-        Ok(Self { program, phases, _images: images, pool, idle_workspaces, poison: false })
+        Ok(Self { program, phases, _images: images, pool, idle_workspaces, poison: false, fences: false })
     }
 
     /// Sets whether each run first fills the arena, the scratch memory and the outputs with NaN bytes, so
@@ -75,6 +77,14 @@ impl HostExecutable {
     #[must_use]
     pub fn with_poison(mut self, poison: bool) -> Self {
         self.poison = poison;
+        self
+    }
+
+    /// Sets whether each kernel runs on copies of its buffers that lie between canaries. A write outside them,
+    /// or to an input or a constant, is then an error that names the kernel.
+    #[must_use]
+    pub fn with_fences(mut self, fences: bool) -> Self {
+        self.fences = fences;
         self
     }
 
@@ -160,13 +170,74 @@ impl HostExecutable {
         index: usize,
         arguments: &[usize],
     ) -> Result<(), RunError> {
+        let run = if self.fences { Self::run_fenced } else { Self::run_phases };
+        // SAFETY: the caller's promise is passed on.
+        unsafe { run(self, job, workspace.scratch_addresses(), index, arguments) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run_phases`].
+    unsafe fn run_fenced(
+        &self,
+        job: &mut Job<'_>,
+        scratch: &[usize],
+        index: usize,
+        arguments: &[usize],
+    ) -> Result<(), RunError> {
+        let kernel = &self.program.kernels[index];
+        let scratch = scratch.iter().map(|&address| (address, self.program.scratch_bytes));
+        let sizes = kernel.arguments.iter().map(|argument| argument.bytes);
+        let buffers: Vec<(usize, usize)> = arguments.iter().copied().zip(sizes).chain(scratch).collect();
+        // SAFETY: each buffer lies within live, initialised memory, and no slice is kept across a write.
+        let original =
+            |&(address, len)| unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), len) };
+        let mut copies = buffers.iter().map(original).map(Fenced::new).collect::<Result<Vec<_>, _>>()?;
+        let addresses: Vec<usize> = copies.iter_mut().map(Fenced::address).collect();
+        let (fenced, scratch) = addresses.split_at(arguments.len());
+        // SAFETY: the copies are as large and as aligned as what they stand for.
+        unsafe { self.run_phases(job, scratch, index, fenced) }?;
+
+        if let Some((at, byte)) = copies.iter().enumerate().find_map(|(at, copy)| Some((at, copy.breach()?)))
+        {
+            let buffer =
+                if at < arguments.len() { format!("argument {at}") } else { "scratch memory".into() };
+            let bytes = buffers[at].1;
+            return Err(
+                kernel.fault(format!("wrote to byte {byte} of its {buffer}, which has {bytes} bytes"))
+            );
+        }
+        // Arguments may share memory, so all are compared before any is copied back.
+        let changed = (0..arguments.len()).filter(|&at| copies[at].contents() != original(&buffers[at]));
+        for at in Vec::from_iter(changed) {
+            if let space @ (Space::Input(_) | Space::Constant(_)) = kernel.arguments[at].space {
+                return Err(kernel.fault(format!("wrote to {space}")));
+            }
+            let (address, len) = buffers[at];
+            // SAFETY: an output or the arena is this run's to write to, and the copy lies elsewhere.
+            unsafe {
+                ptr::with_exposed_provenance_mut::<u8>(address).copy_from(copies[at].contents().as_ptr(), len)
+            };
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The kernel's arguments, and each thread's scratch memory, must be live and this run's alone.
+    unsafe fn run_phases(
+        &self,
+        job: &mut Job<'_>,
+        scratch: &[usize],
+        index: usize,
+        arguments: &[usize],
+    ) -> Result<(), RunError> {
         let fault = &FirstFault::new();
         for &LinkedPhase { entry, tasks } in &self.phases[index] {
             job.phase(tasks, move |worker, task| {
-                let scratch = workspace.scratch_address(worker);
                 // SAFETY: the caller of `load` vouched for the code. Its arguments were checked to lie
                 // within live memory, and the pool gives no two threads the same `worker` at once.
-                let status = unsafe { entry(arguments.as_ptr(), task.into(), scratch) };
+                let status = unsafe { entry(arguments.as_ptr(), task.into(), scratch[worker]) };
                 if status != 0 {
                     fault.record(task, status);
                 }
@@ -183,7 +254,13 @@ impl HostExecutable {
             Some(message) => message.clone(),
             None => format!("the kernel failed with status {}, which has no message", status.cast_signed()),
         };
-        RunError::Fault { kernel: kernel.name.clone(), nodes: kernel.nodes.clone(), message }
+        kernel.fault(message)
+    }
+}
+
+impl Kernel {
+    fn fault(&self, message: String) -> RunError {
+        RunError::Fault { kernel: self.name.clone(), nodes: self.nodes.clone(), message }
     }
 }
 

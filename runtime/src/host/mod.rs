@@ -2,6 +2,7 @@
 
 mod cpu;
 mod executable;
+mod fence;
 mod loader;
 mod module;
 mod peak;

@@ -63,8 +63,8 @@ impl Workspace {
         &self.addresses
     }
 
-    pub(super) fn scratch_address(&self, worker: usize) -> usize {
-        self.scratch_addresses[worker]
+    pub(super) fn scratch_addresses(&self) -> &[usize] {
+        &self.scratch_addresses
     }
 }
 

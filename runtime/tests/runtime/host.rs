@@ -161,3 +161,23 @@ fn inconsistent_programs_do_not_load() {
     check(|p| p.cpu_features.push("warp-drive".into()), "the CPU feature 'warp-drive'");
     check(|p| p.arena_bytes = usize::MAX, "out of memory");
 }
+
+#[test]
+fn fences_change_no_result_and_name_a_stray_write() {
+    let fenced = |program| run(&load(program, &pool(2)).unwrap().with_fences(true), &input(0));
+    assert_eq!(fenced(program()), Ok(expected(0)));
+    for (statement, message) in [
+        (
+            "((volatile float *)arguments[1])[100] += 1",
+            "wrote to byte 402 of its argument 1, which has 400 bytes",
+        ),
+        ("((char *)arguments[1])[-1] = 0", "wrote to byte -1 of its argument 1, which has 400 bytes"),
+        ("((char *)scratch)[4] = 0", "wrote to byte 4 of its scratch memory, which has 4 bytes"),
+        ("((char *)arguments[0])[0] = 1", "wrote to input 0"),
+    ] {
+        let mut program = program();
+        program.objects.push(compile(&format!("KERNEL(stray) {{ {statement}; return 0; }}"), &[]));
+        program.kernels.push(kernel("stray", &[(Input(0), 0, BYTES), (Arena, 0, BYTES)], &[("stray", 1)]));
+        assert_eq!(fenced(program), Err(format!("node '/stray': {message}")));
+    }
+}

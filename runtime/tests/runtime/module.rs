@@ -50,7 +50,7 @@ fn read(bytes: &[u8]) -> Result<CompiledModule, String> {
 
 /// The sample, with some text of its index replaced by other text of that length, and the right checksum.
 fn with_index(old: &str, new: &str) -> Vec<u8> {
-    let mut bytes = bytes_of(&sample());
+    let mut bytes = bytes_of(&CompiledModule { parts: Vec::new(), ..sample() });
     let at = bytes.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
     bytes[at..][..old.len()].copy_from_slice(new.as_bytes());
     let (body, checksum) = bytes.split_last_chunk_mut().unwrap();
