@@ -9,7 +9,7 @@ use dnnc_ir::{Builder, Diagnostic, Location, Module, Operator, RegionId, TensorT
 use dnnc_tensor::{DType, Tensor};
 
 use crate::model::Instance;
-use crate::{Model, Result};
+use crate::{Context, Model, Result};
 
 /// The ops that have attributes, for the methods of [`Expr`] that take one and for [`Graph::op`].
 pub mod ops {
@@ -32,7 +32,7 @@ pub mod ops {
 /// let model = builder.build(&[("scaled", (features * 0.5)?)])?;
 /// # Ok::<(), dnnc::Error>(())
 /// ```
-pub struct GraphBuilder(Sink);
+pub struct GraphBuilder(Sink, Context);
 
 struct Sink(RefCell<Draft>);
 
@@ -73,9 +73,17 @@ impl Default for GraphBuilder {
 impl GraphBuilder {
     /// Starts an empty model.
     pub fn new() -> Self {
+        Self::with_context(Context::default())
+    }
+
+    /// Starts an empty model that may have the ops of a context's dialects, and run on its backends.
+    pub fn with_context(context: Context) -> Self {
         let mut module = Module::default();
         let body = module.new_region(&[]);
-        Self(Sink(Draft { module, body, input_names: Vec::new(), location: Location::Unknown }.into()))
+        Self(
+            Sink(Draft { module, body, input_names: Vec::new(), location: Location::Unknown }.into()),
+            context,
+        )
     }
 
     /// The source of further leaves, and of ops on several values such as [`Graph::concat`].
@@ -123,8 +131,8 @@ impl GraphBuilder {
         let top = module.body();
         Builder::at_end(&mut module, body).inferred(Return, &values)?;
         Builder::at_end(&mut module, top).declared(func, &[], &[], &[body]);
-        dnnc_ir::verify(&module, &crate::registry())?;
-        Model::from_instance(Instance { module, source: None })
+        dnnc_ir::verify(&module, &self.1.registries().0)?;
+        Ok(Model::from_instance(Instance { module, source: None })?.within(&self.1))
     }
 
     fn tensor_type(&self, dtype: DType, shape: &[usize]) -> Result<TensorType> {

@@ -12,7 +12,6 @@ use dnnc_passes::tune::Records;
 use dnnc_passes::{Level, PipelineOptions, Simulator, TargetOptions};
 use dnnc_runtime::{CompiledModule, Executable, LoadOptions, ThreadPool};
 
-use crate::backends::{backends, registries};
 use crate::inputs::Given;
 use crate::model::Instance;
 use crate::{Error, Inputs, Model, Options, Result};
@@ -36,7 +35,7 @@ pub(crate) struct Compiler {
 
 impl Compiler {
     pub fn new(options: &Options) -> Result<Self> {
-        let backends = backends(options);
+        let backends = options.context.backends();
         let name = options.target.as_deref().unwrap_or(backends[0].name());
         let driver = Driver::new(&backends, name).map_err(Error::Option)?;
         let backend = driver.backend().clone();
@@ -57,7 +56,7 @@ impl Compiler {
             rules: options.rules.clone(),
         };
         let tuning = crate::tune::follow(options, &*backend, &mut pipeline)?;
-        let (registry, passes) = registries(&backends);
+        let (registry, passes) = options.context.registries();
         Ok(Self {
             backend,
             driver,
@@ -70,12 +69,10 @@ impl Compiler {
         })
     }
 
-    /// As [`Compiler::new`], but a compiled module's own target is the default.
+    /// As [`Compiler::new`], in the model's context. A compiled module's own target is the default.
     pub fn for_model(model: &Model, options: &Options) -> Result<Self> {
-        match (model.compiled(), &options.target) {
-            (Some(module), None) => Self::new(&options.clone().target(&module.target)),
-            _ => Self::new(options),
-        }
+        let target = options.target.clone().or_else(|| Some(model.compiled()?.target.clone()));
+        Self::new(&Options { target, context: model.context.clone(), ..options.clone() })
     }
 
     /// The module for the shapes that some or all of a model's inputs decide.

@@ -19,7 +19,7 @@ use dnnc_runtime::{CompiledModule, TensorSpec};
 use self::unread::Unread;
 use crate::cache::Key;
 use crate::inputs::Given;
-use crate::{Error, InputError, InputSpec, Options, Result};
+use crate::{Context, Error, InputError, InputSpec, Options, Result};
 
 /// How much of a file decides whether it is text.
 const PEEK: usize = 256;
@@ -36,6 +36,7 @@ pub struct Model {
     origin: Origin,
     pub(crate) inputs: Arc<[InputSpec]>,
     pub(crate) read_time: Duration,
+    pub(crate) context: Context,
 }
 
 #[derive(Clone)]
@@ -61,19 +62,23 @@ impl Model {
     /// A module is native code, to be trusted as a program is. Its weights are mapped, so while it is in use
     /// the file may be replaced, but not edited in place.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read(path.as_ref(), |path| Ok(Self::imported(OnnxModel::load(path)?)))
+        Context::default().load(path)
     }
 
     /// As [`Model::load`], but only hashes an ONNX file's weights. They are read if the model has to be
     /// compiled, which with a [cache](Options::cache) it may not; it is an error if they have changed by then.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read(path.as_ref(), |path| {
+        Self::read(path.as_ref(), &Context::default(), |path| {
             let (unread, outline) = Unread::open(path)?;
             Ok(Self::new(outline.inputs.iter().map(declared), Origin::UnreadOnnx(unread.into())))
         })
     }
 
-    fn read(path: &Path, onnx_file: fn(&Path) -> Result<Self>) -> Result<Self> {
+    pub(crate) fn read(
+        path: &Path,
+        context: &Context,
+        onnx_file: impl FnOnce(&Path) -> Result<Self>,
+    ) -> Result<Self> {
         let start = Instant::now();
         // A pipe can be read only once.
         let is_stream = !path.is_file();
@@ -91,24 +96,24 @@ impl Model {
         };
         let model = match (is_text, is_stream) {
             _ if is_module => Ok(Self::from_compiled(CompiledModule::load(path)?)),
-            (true, true) => Self::from_source(Source::from_bytes(&path.to_string_lossy(), head)?),
-            (true, false) => Self::from_source(Source::read(path)?),
-            (false, true) => Self::from_onnx(&head),
+            (true, true) => Self::from_source(Source::from_bytes(&path.to_string_lossy(), head)?, context),
+            (true, false) => Self::from_source(Source::read(path)?, context),
+            (false, true) => context.read_onnx(&head),
             (false, false) => onnx_file(path),
         }?;
-        Ok(Self { read_time: start.elapsed(), ..model })
+        Ok(Self { read_time: start.elapsed(), ..model.within(context) })
     }
 
     /// Reads the bytes of an ONNX file that has no external data.
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
-        Ok(Self::imported(OnnxModel::from_bytes(bytes)?))
+        Context::default().read_onnx(bytes)
     }
 
     /// Reads IR text, at any level and in either form.
     ///
     /// Text in the `loop` dialect is to be trusted as native code is: only `interp` checks its accesses.
     pub fn from_text(text: &str) -> Result<Self> {
-        Self::from_source(Source::new("<text>", text))
+        Context::default().read_text(text)
     }
 
     /// The inputs, in the model's order.
@@ -122,10 +127,14 @@ impl Model {
     }
 
     fn new(inputs: impl Iterator<Item = InputSpec>, origin: Origin) -> Self {
-        Self { inputs: inputs.collect(), origin, read_time: Duration::ZERO }
+        Self { inputs: inputs.collect(), origin, read_time: Duration::ZERO, context: Context::default() }
     }
 
-    fn imported(model: OnnxModel) -> Self {
+    pub(crate) fn within(self, context: &Context) -> Self {
+        Self { context: context.clone(), ..self }
+    }
+
+    pub(crate) fn imported(model: OnnxModel) -> Self {
         let model = Arc::new(model);
         Self::new(model.inputs().iter().map(declared), Origin::Onnx(model.clone()))
     }
@@ -139,10 +148,10 @@ impl Model {
         Self::new(module.signature.inputs.iter().map(spec), Origin::Compiled(module.clone()))
     }
 
-    fn from_source(source: Source) -> Result<Self> {
-        let module =
-            text::parse(&source, &crate::registry()).map_err(|error| Error::model(error, Some(&source)))?;
-        Self::from_instance(Instance { module, source: Some(source.into()) })
+    pub(crate) fn from_source(source: Source, context: &Context) -> Result<Self> {
+        let module = text::parse(&source, &context.registries().0)
+            .map_err(|error| Error::model(error, Some(&source)))?;
+        Ok(Self::from_instance(Instance { module, source: Some(source.into()) })?.within(context))
     }
 
     pub(crate) fn from_instance(instance: Instance) -> Result<Self> {

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use dnnc_backend::Backend;
 use dnnc_passes::{RuleOptions, Simulator, Sparse, TargetOptions};
 
-use crate::Cache;
 use crate::train::UpdateSchedule;
+use crate::{Cache, Context};
 
 /// How a model is to be compiled. The default is the fastest code for this machine.
 ///
@@ -19,7 +17,8 @@ use crate::train::UpdateSchedule;
 #[must_use]
 pub struct Options {
     pub(crate) target: Option<String>,
-    pub(crate) backend: Option<Arc<dyn Backend>>,
+    /// That of the model at hand.
+    pub(crate) context: Context,
     pub(crate) hardware: TargetOptions,
     pub(crate) rules: RuleOptions,
     pub(crate) updates: Option<UpdateSchedule>,
@@ -35,11 +34,6 @@ impl Options {
     /// Where the model runs: one of [`targets`](crate::targets). A compiled module's default is its own.
     pub fn target(self, name: impl Into<String>) -> Self {
         Self { target: Some(name.into()), ..self }
-    }
-
-    /// Makes the target a backend that is not built in.
-    pub fn backend(self, backend: Arc<dyn Backend>) -> Self {
-        Self { target: Some(backend.name().into()), backend: Some(backend), ..self }
     }
 
     /// How many threads a run uses. The default is the cores that this process may use.
@@ -132,7 +126,8 @@ impl Options {
         Self { timeline, ..self }
     }
 
-    /// Whether each run first fills its outputs and temporaries with NaN, so that a missed write shows.
+    /// Whether runs are checked, and slow. Outputs and temporaries start as NaN, so that a missed write shows,
+    /// and on the host each buffer lies between canaries, so that a stray write is an error.
     pub fn poison(self, poison: bool) -> Self {
         Self { poison, ..self }
     }

@@ -54,7 +54,7 @@ impl Session {
         if !model.is_open(options) {
             return Self::for_inputs(model, &[], options);
         }
-        let (compiler, inputs) = (Compiler::new(options)?, model.inputs.clone());
+        let (compiler, inputs) = (Compiler::for_model(&model, options)?, model.inputs.clone());
         let mut outputs = model.declared_outputs();
         for name in &options.keep {
             if outputs.iter().all(|output| output.name != *name) {

@@ -127,7 +127,7 @@ impl Model {
         let file = file.ok_or_else(|| Error::Option("tuning needs a file to keep its results in".into()))?;
         let mut stations = tune.runners.iter().map(Station::start).collect::<Result<Vec<_>>>()?;
         let options = &options.for_cores(stations.iter().map(|station| station.cores));
-        let compiler = Compiler::new(options)?;
+        let compiler = Compiler::for_model(&self, options)?;
         let hardware = compiler.pipeline.hardware.clone();
         let target = compiler.backend.target(&hardware).map_err(Error::Option)?;
         let key = compiler.backend.tuning_key(&hardware).map_err(Error::Option)?;
@@ -165,7 +165,7 @@ impl Model {
         let mut tuner = Tuner::new::<Error>(chooser, store.clone(), &profile, hardware.threads.unwrap_or(1))?;
         let patience = PATIENCE + 2 * before.load_time + 100 * run;
         let budget = Budget { start: Instant::now(), end: search_end, trials: tune.trials, patience };
-        let mut supervisor = Supervisor::new(stations, options, budget)?;
+        let mut supervisor = Supervisor::new(stations, &compiler.options, budget)?;
         while tuner.step(&mut supervisor)? {
             supervisor.trials = tuner.trials();
             if progress(tuner.trials()).is_break() {
@@ -188,8 +188,12 @@ impl Model {
             tempfile::tempdir().map_err(|cause| FileError::Write { path: std::env::temp_dir(), cause })?;
         let draft = folder.path().join("tuning.json");
         Store::new(&draft, key).keep(compiler.tuning.into_iter().chain(findings.clone()).collect())?;
-        let after =
-            Whole::compile(&Compiler::new(&options.clone().tuning(draft))?, instance, &given, &mut station)?;
+        let after = Whole::compile(
+            &Compiler::new(&compiler.options.clone().tuning(draft))?,
+            instance,
+            &given,
+            &mut station,
+        )?;
         let pairs = whole::compare(&mut station, [&before, &after], comparison, end)?;
         if let Some([before, after]) = whole::clear_gain(&pairs) {
             (outcome.before, outcome.after, outcome.kept) = (before, after, findings.len());

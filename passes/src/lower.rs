@@ -22,7 +22,7 @@ use dnnc_ir::{
     define_pass,
 };
 
-use self::body::Structured;
+pub use self::body::{Body, Structured};
 pub use self::sparse::MatrixProduct;
 pub(crate) use self::sparse::SPARSE;
 use crate::{Target, TargetOptions, Targets};

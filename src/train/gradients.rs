@@ -35,7 +35,7 @@ impl Model {
         options: &Options,
     ) -> Result<Gradients> {
         // For one run Winograd's algorithm costs more to compile than it saves, and its rounding flips ReLUs.
-        let compiler = Compiler::new(&options.clone().disable_rule("winograd"))?;
+        let compiler = Compiler::for_model(&self, &options.clone().disable_rule("winograd"))?;
         let specs = self.inputs.clone();
         let given = Given::complete(&specs, inputs)?;
         let network = Network::new(self, objective, &compiler, |name| given.get(name).is_some(), false)?;

@@ -62,6 +62,7 @@ impl Supervisor {
         let plain = Options {
             target: options.target.clone(),
             hardware: options.hardware.clone(),
+            context: options.context.clone(),
             ..Options::default()
         };
         let compiler = Compiler::new(&plain.optimize(false).poison(true))?;

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use dnnc::{
-    Bench, Cache, Counter, Direction, Form, Model, Options, Outputs, Session, Simulator, Subject, Tensor,
+    Bench, Cache, Context, Counter, Direction, Form, Model, Options, Outputs, Session, Simulator, Subject,
+    Tensor,
 };
 use dnnc_backend::{Backend, Driver, LoadContext};
 use dnnc_ir::text::{self, Source};
@@ -32,7 +33,7 @@ fn source(body: &str) -> String {
 }
 
 fn model(body: &str) -> Model {
-    Model::from_text(&source(body)).unwrap()
+    picky::context().read_text(&source(body)).unwrap()
 }
 
 fn run(model: Model, options: &Options) -> Outputs {
@@ -130,9 +131,13 @@ fn every_level_is_a_model_again() {
         let text = model(BRANCHES).emit(level, &[], &options).unwrap().text(form);
         assert_eq!(text.matches("func.part").count(), 3, "{text}");
         for options in [&options, &interp] {
-            assert_matches(&run(Model::from_text(&text).unwrap(), options)["y"], &expected(BRANCHES), level);
+            assert_matches(
+                &run(picky::context().read_text(&text).unwrap(), options)["y"],
+                &expected(BRANCHES),
+                level,
+            );
         }
-        let error = Model::from_text(&text).unwrap().inspect(&[], &Options::default()).unwrap_err();
+        let error = picky::context().read_text(&text).unwrap().inspect(&[], &Options::default()).unwrap_err();
         assert!(error.to_string().contains("is for target 'picky'"), "{error}");
     }
     let listing = model(BRANCHES).emit("inputs", &[], &options).unwrap().text(Form::Short);
@@ -183,15 +188,15 @@ fn a_module_holds_its_parts() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.dnn");
     model(BRANCHES).emit("module", &[], &picky::options()).unwrap().save(&path, Form::Short).unwrap();
-    let outputs = run(Model::load(&path).unwrap(), &picky::options());
+    let outputs = run(picky::context().load(&path).unwrap(), &picky::options());
     assert_matches(&outputs["y"], &expected(BRANCHES), "the module");
-    let fallback = Model::load(&path).unwrap().inspect(&[], &picky::options()).unwrap().fallback;
+    let fallback = picky::context().load(&path).unwrap().inspect(&[], &picky::options()).unwrap().fallback;
     assert_eq!(outputs.report().fallback.as_deref(), Some(&fallback));
 
     let mut module = CompiledModule::load(&path).unwrap();
     module.parts.swap(0, 1);
     module.save(&path).unwrap();
-    let error = Session::new(Model::load(&path).unwrap(), &picky::options()).err().unwrap();
+    let error = Session::new(picky::context().load(&path).unwrap(), &picky::options()).err().unwrap();
     assert!(error.to_string().contains("part 0 is not given what it takes"), "{error}");
 }
 
@@ -199,12 +204,13 @@ fn a_module_holds_its_parts() {
 fn the_cache_knows_the_description_and_not_the_simulator() {
     let (folder, backend) = (tempfile::tempdir().unwrap(), Arc::new(Picky::default()));
     let description = folder.path().join("device.toml");
-    let options = Options::default().backend(backend.clone()).cache(Cache::new(folder.path()));
+    let options = picky::options().cache(Cache::new(folder.path()));
     let options = options.device_config(description.to_str().unwrap());
+    let context = Context::default().backend(backend.clone());
     let compiled_after = |contents: &str, simulator| {
         std::fs::write(&description, contents).unwrap();
         assert_matches(
-            &run(model(BRANCHES), &options.clone().simulator(simulator))["y"],
+            &run(context.read_text(&source(BRANCHES)).unwrap(), &options.clone().simulator(simulator))["y"],
             &expected(BRANCHES),
             contents,
         );

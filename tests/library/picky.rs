@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use dnnc::trace::{Clock, Span, Timeline};
-use dnnc::{Counter, DType, Layer, Options, RunError, RunReport, Simulation, Simulator, Tensor};
+use dnnc::{Context, Counter, DType, Layer, Options, RunError, RunReport, Simulation, Simulator, Tensor};
 use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT};
 use dnnc_dialects::tensor::Layout;
 use dnnc_ir::{Module, OpRef, Result, TensorType, Verdict};
@@ -27,8 +27,12 @@ pub struct Picky {
     pub compiled: AtomicUsize,
 }
 
+pub fn context() -> Context {
+    Context::default().backend(Arc::new(Picky::default()))
+}
+
 pub fn options() -> Options {
-    Options::default().backend(Arc::new(Picky::default())).threads(2).poison(true)
+    Options::default().target("picky").threads(2).poison(true)
 }
 
 impl Backend for Picky {

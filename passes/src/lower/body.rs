@@ -22,7 +22,7 @@ pub(super) fn broadcast_index(shape: &[usize], full: &[usize]) -> Vec<AffineExpr
 }
 
 /// Makes structured ops with a [`Builder`].
-pub(super) trait Structured {
+pub trait Structured {
     /// Adds an op whose body yields a value for each write, and whose result has that shape.
     fn generic_into(
         &mut self,
@@ -90,22 +90,26 @@ impl Structured for Builder<'_> {
     }
 }
 
-/// Builds the scalar body of a structured op.
-pub(super) struct Body<'b, 'm>(&'b mut Builder<'m>);
+/// Builds the scalar body of a structured op. Operands of the wrong types are a bug in the lowering, and panic.
+pub struct Body<'b, 'm>(&'b mut Builder<'m>);
 
 impl Body<'_, '_> {
+    /// Adds an op on scalars.
     pub fn op(&mut self, operator: impl Into<Operator>, operands: &[Value]) -> Value {
         self.0.op(operator, operands).expect("a lowering gives well-typed operands")
     }
 
+    /// Applies a function.
     pub fn apply(&mut self, function: Function, operands: &[Value]) -> Value {
         self.op(scalar::Apply(function), operands)
     }
 
+    /// A value's type.
     pub fn dtype(&self, value: Value) -> DType {
         self.0.ty(value).dtype().expect("a body holds scalars")
     }
 
+    /// Adds a number.
     pub fn constant(&mut self, value: impl Into<Scalar>) -> Value {
         let value = value.into();
         let op = self.0.declared(scalar::Constant { value }, &[], &[Type::Scalar(value.dtype())], &[]);
@@ -118,11 +122,12 @@ impl Body<'_, '_> {
         self.apply(function, &[value, number])
     }
 
-    pub fn reciprocal(&mut self, value: Value) -> Value {
+    pub(super) fn reciprocal(&mut self, value: Value) -> Value {
         let one = self.constant(Scalar::one(self.dtype(value)));
         self.apply(Function::Div, &[one, value])
     }
 
+    /// Converts a value, if it is of another type.
     pub fn cast(&mut self, value: Value, dtype: DType) -> Value {
         if self.dtype(value) == dtype { value } else { self.apply(Function::Cast(dtype), &[value]) }
     }
@@ -132,6 +137,7 @@ impl Body<'_, '_> {
         self.cast(value, self.dtype(value).accumulator())
     }
 
+    /// The position along an iterator.
     pub fn index(&mut self, dim: usize) -> Value {
         self.op(tensor::Index { dim }, &[])
     }
@@ -153,7 +159,7 @@ impl Body<'_, '_> {
     }
 
     /// A position on an axis of that size, counted from the start if it was counted from the end.
-    pub fn wrap(&mut self, position: Value, size: usize) -> Value {
+    pub(super) fn wrap(&mut self, position: Value, size: usize) -> Value {
         let negative = self.with_number(Function::Lt, position, 0.0);
         let wrapped = self.with_number(Function::Add, position, size as f64);
         self.apply(Function::Select, &[negative, wrapped, position])

@@ -104,7 +104,7 @@ impl Trainer {
         training: &Training,
         options: &Options,
     ) -> Result<Self> {
-        let (compiler, specs) = (Compiler::new(options)?, model.inputs.clone());
+        let (compiler, specs) = (Compiler::for_model(&model, options)?, model.inputs.clone());
         let mut samples = Samples::new(&specs, data)?;
         let mut recipe = Recipe::new(model, &samples, training, &compiler)?;
         let split = split(samples.len, training)?;
@@ -179,7 +179,7 @@ impl Model {
     ///
     /// `inputs` serve only to decide shapes, so any or all may be left out. The classes are along the last axis.
     pub fn training_step(self, inputs: Inputs<'_>, training: &Training, options: &Options) -> Result<Self> {
-        let compiler = Compiler::new(options)?;
+        let compiler = Compiler::for_model(&self, options)?;
         let mut data: Vec<(String, Tensor)> =
             inputs.iter().map(|&(name, tensor)| (name.into(), tensor.clone())).collect();
         let is_missing =
@@ -193,7 +193,8 @@ impl Model {
         );
         let samples = Samples::new(&self.inputs, data)?;
         let recipe = Recipe::new(self, &samples, training, &compiler)?;
-        Self::from_instance(recipe.step(&samples, recipe.batch(&samples))?)
+        Ok(Self::from_instance(recipe.step(&samples, recipe.batch(&samples))?)?
+            .within(&compiler.options.context))
     }
 }
 

@@ -1,0 +1,23 @@
+//! Runs passes of the caller's choice.
+
+use dnnc_ir::{PassCall, PassManager};
+
+use crate::compiler::Compiler;
+use crate::{Error, Inputs, Model, Options, Result};
+
+impl Model {
+    /// Runs a pipeline such as `canonicalize,simplify{strict-math}`, as `dnn-opt` would. The result is a model
+    /// again, whatever its level.
+    ///
+    /// `inputs` and `options` serve only to decide shapes and outputs; each pass has options of its own.
+    pub fn transform(self, pipeline: &str, inputs: Inputs<'_>, options: &Options) -> Result<Self> {
+        let compiler = Compiler::for_model(&self, options)?;
+        let calls = PassCall::parse_pipeline(pipeline).map_err(Error::Option)?;
+        let manager = PassManager::new(&compiler.passes, &calls).map_err(Error::Option)?;
+        let mut instance = compiler.instantiate(self, inputs)?;
+        manager
+            .run(&mut instance.module, &compiler.registry)
+            .map_err(|diagnostic| instance.error(diagnostic))?;
+        Ok(Self::from_instance(instance)?.within(&compiler.options.context))
+    }
+}
