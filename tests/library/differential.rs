@@ -1,38 +1,41 @@
 //! Generated programs must give the interpreter's results at every level, however they are compiled.
 //!
-//! `DNNC_SEEDS=100..5000` chooses the programs, and `make soak` runs many. A failure prints its seed and its IR.
+//! `DNNC_SEEDS=100..5000` chooses the programs, `DNNC_TARGET` one backend, and `make soak` runs many. A failure is
+//! shrunk to a lit test.
 
 mod erratic;
 mod fussy;
 mod program;
+mod shrink;
 mod steps;
+mod trial;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
-use dnnc_dialects::interp;
-use dnnc_dialects::tensor::BlockShape;
-use dnnc_ir::{Module, PassCall, Tensor, Verdict};
+use dnnc_ir::{PassCall, Verdict};
 use dnnc_passes::cpu::CpuTarget;
-use dnnc_passes::{PipelineOptions, RuleOptions, Sparse};
-use fastrand::Rng;
 
 use self::erratic::Erratic;
 use self::program::Program;
-use crate::oracle::Expected;
+use self::shrink::shrink;
+use self::trial::Trial;
 use crate::stages::{Compiler, cpu};
 
 /// The seeds that run by default.
 const QUICK: Range<u64> = 0..60;
-/// How the errors of a program that indexes out of range or divides by zero read.
-const FAULTS: [&str; 3] = ["out of range for an axis", "division by zero", "divides by zero"];
+/// Those for each backend, some of which take long to build their kernels.
+const QUICK_ON_EACH: Range<u64> = 60..80;
+/// How many failures of one test are shrunk. More than these mostly have the same causes.
+const MAX_SHRUNK: usize = 5;
 /// How the errors for schedules that verify, but do not suit the rest of their kernel, read.
 const REFUSALS: [&str; 2] = ["cannot share the loop", "cannot keep partial results"];
 
 #[test]
 fn planned_kernels_match_the_interpreter() {
-    for_each_seed(|trial| {
+    for_each_seed("planned", QUICK, |trial| {
         let mut target = cpu(trial.rng.choice([16, 32, 64]).unwrap(), trial.threads);
         if trial.rng.bool() {
             // Small tensors then meet the tiling that large ones get.
@@ -45,7 +48,7 @@ fn planned_kernels_match_the_interpreter() {
 
 #[test]
 fn any_kernels_layouts_and_schedules_match_the_interpreter() {
-    for_each_seed(|trial| {
+    for_each_seed("erratic", QUICK, |trial| {
         // With several softmaxes, most draws share a loop that cannot be shared.
         for _ in 0..200 {
             let mut rng = trial.rng.fork();
@@ -62,8 +65,20 @@ fn any_kernels_layouts_and_schedules_match_the_interpreter() {
 }
 
 #[test]
-fn any_partition_matches_the_interpreter() {
-    for_each_seed(|trial| fussy::check(&trial.program, trial.rng.u64(..)));
+fn any_partitions_match_the_interpreter() {
+    for_each_seed("partitioned", QUICK, |trial| fussy::check(&trial.program, trial.rng.u64(..)));
+}
+
+#[test]
+fn all_backends_match_the_interpreter() {
+    let chosen = std::env::var("DNNC_TARGET").ok();
+    let mut targets = dnnc::targets();
+    targets.retain(|target| chosen.as_deref().is_none_or(|chosen| chosen == *target));
+    assert!(!targets.is_empty(), "DNNC_TARGET is one of {:?}", dnnc::targets());
+    targets.retain(|target| {
+        catch_unwind(|| for_each_seed(target, QUICK_ON_EACH, |trial| trial.run_on(target))).is_err()
+    });
+    assert!(targets.is_empty(), "these backends fail: {targets:?}");
 }
 
 /// The tests above are only as good as the programs and the bounds.
@@ -82,97 +97,33 @@ fn programs_have_every_op_and_sharp_bounds() {
     assert!(sharp >= 160, "only {sharp} of 200 programs have sharp bounds on most of their results");
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("DNNC_SEEDS") else { return QUICK };
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("DNNC_SEEDS") else { return default };
     let bounds = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     bounds.filter(|seeds| !seeds.is_empty()).expect("DNNC_SEEDS is a range such as 100..5000")
 }
 
-fn for_each_seed(test: impl Fn(&mut Trial) -> Verdict) {
-    let fails = |&seed: &u64| {
-        let mut trial = Trial::new(seed);
+/// Runs a test on each program, and leaves a small lit test for each of the first failures.
+fn for_each_seed(name: &str, default: Range<u64>, test: impl Fn(&mut Trial) -> Verdict) {
+    let attempt = |mut trial: Trial| {
         let outcome = catch_unwind(AssertUnwindSafe(|| test(&mut trial))).unwrap_or(Err("panicked".into()));
-        let Trial { program, options, notes, kernels, .. } = &trial;
-        let report = |error| {
-            eprintln!("seed {seed}: {error}\n{options:?}\n{notes}\n{}\n{kernels}", program.module);
-        };
-        outcome.map_err(report).is_err()
+        outcome.err().map(|failure| (trial, failure))
     };
-    let failed: Vec<u64> = seeds().filter(fails).collect();
-    assert!(failed.is_empty(), "these seeds fail: {failed:?}; DNNC_SEEDS=7..8 runs only seed 7");
-}
-
-/// A program, and how to compile it.
-struct Trial {
-    rng: Rng,
-    program: Program,
-    /// An error, if the program must stop with one.
-    expected: Verdict<Expected>,
-    options: PipelineOptions,
-    threads: usize,
-    /// For the report of a failure: the target, and the last form of the program before loops.
-    notes: String,
-    kernels: Module,
-}
-
-impl Trial {
-    fn new(seed: u64) -> Self {
-        let (program, mut rng, registry) = (Program::generate(seed), Rng::with_seed(!seed), dnnc::registry());
-        let expect = |strict_math| Expected::of(&registry, &program.module, &program.inputs, strict_math);
-        let (mut strict_math, mut expected) = (false, expect(false));
-        if expected.as_ref().is_ok_and(|expected| !expected.is_finite) || rng.u8(..8) == 0 {
-            (strict_math, expected) = (true, expect(true));
+    let stage = |failure: &str| failure.split(':').next().map(String::from);
+    let mut failed = Vec::new();
+    for seed in seeds(default) {
+        let Some((trial, failure)) = attempt(Trial::new(seed)) else { continue };
+        eprintln!("seed {seed}: {failure}");
+        failed.push(seed);
+        if failed.len() <= MAX_SHRUNK {
+            let again = |program: &Program| attempt(Trial::new(seed).on(program.clone()));
+            let fails =
+                |program: &Program| again(program).is_some_and(|(_, other)| stage(&other) == stage(&failure));
+            let (trial, failure) = again(&shrink(trial.program.clone(), fails)).unwrap_or((trial, failure));
+            let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{seed}.mlir"));
+            std::fs::write(&path, trial.lit_test(seed, &failure)).unwrap();
+            eprintln!("  shrunk to {}", path.display());
         }
-        let optional = dnnc_passes::rules().filter(|rule| rule.optional);
-        let disable_rule = optional.filter(|_| rng.u8(..25) == 0).map(|rule| rule.name.to_string()).collect();
-        let mut rules =
-            RuleOptions { optimize: rng.u8(..6) > 0, strict_math, disable_rule, ..Default::default() };
-        if program.is_pruned && !strict_math && rng.u8(..4) > 0 {
-            let [rows, columns] = [0, 1].map(|_| rng.choice([1, 1, 2, 3, 4, 5, 8, 16]).unwrap());
-            (rules.sparse, rules.sparsity_threshold) =
-                (Sparse::Forced(BlockShape { rows, columns }), Some(0.0.into()));
-            rules.disable_rule.retain(|name| name != "sparse");
-        }
-        let options = PipelineOptions { rules, ..Default::default() };
-        let threads = rng.usize(1..=3);
-        Self { rng, program, expected, options, threads, notes: String::new(), kernels: Module::default() }
     }
-
-    /// Compiles the program and checks it at each level. `meddle` gets it just before it is scheduled.
-    fn run(
-        &mut self,
-        compiler: &Compiler,
-        mut meddle: impl FnMut(&Compiler, &mut Module) -> Verdict,
-    ) -> Verdict {
-        let mut module = self.program.module.clone();
-        for call in dnnc_passes::pipeline("host", &self.options) {
-            if call.name == "schedule" {
-                meddle(compiler, &mut module)?;
-            }
-            if call.name != "plan-memory" {
-                self.kernels = module.clone();
-            }
-            if let Err(error) = compiler.run_passes(&mut module, std::slice::from_ref(&call)) {
-                return self.check(&call.name, Err(error));
-            }
-        }
-        let inputs = &self.program.inputs;
-        for (level, module) in [("the tensor level", &self.kernels), ("the loop level", &module)] {
-            self.check(
-                level,
-                interp::run(&compiler.registry, module, inputs).map_err(|error| error.to_string()),
-            )?;
-        }
-        self.check("machine code", compiler.execute(&module, self.threads, inputs))
-    }
-
-    fn check(&self, stage: &str, outcome: Verdict<Vec<Tensor>>) -> Verdict {
-        let verdict = match (&self.expected, outcome) {
-            (Ok(expected), Ok(found)) => expected.check(&found),
-            (Err(fault), Ok(_)) => Err(format!("gives a result, but the interpreter says: {fault}")),
-            (Err(_), Err(error)) if FAULTS.iter().any(|fault| error.contains(fault)) => Ok(()),
-            (_, Err(error)) => Err(error),
-        };
-        verdict.map_err(|cause| format!("{stage}: {cause}"))
-    }
+    assert!(failed.is_empty(), "{name}: these seeds fail: {failed:?}; DNNC_SEEDS=7..8 runs only seed 7");
 }

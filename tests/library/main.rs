@@ -3,6 +3,7 @@
 mod builder;
 mod cache;
 mod differential;
+mod fuzz;
 mod levels;
 mod onnx;
 mod oracle;

@@ -33,8 +33,19 @@ pub fn initializer(name: &str, shape: &[i64], elements: &[f32]) -> Vec<u8> {
 }
 
 pub fn node(op: &str, inputs: &[&str], output: &str) -> Vec<u8> {
+    node_with(op, inputs, output, &[])
+}
+
+/// A node with attributes that are lists of integers.
+pub fn node_with(op: &str, inputs: &[&str], output: &str, attributes: &[(&str, &[i64])]) -> Vec<u8> {
+    const INTS: i64 = 7;
+    let attribute = |&(name, values): &(&str, &[i64])| {
+        let values = values.iter().flat_map(|&value| number(8, value)).collect();
+        nested(5, [nested(1, name), values, number(20, INTS)].concat())
+    };
     let inputs = inputs.iter().flat_map(|&input| nested(1, input)).collect();
-    nested(1, [inputs, nested(2, output), nested(3, op.to_lowercase()), nested(4, op)].concat())
+    let attributes = attributes.iter().flat_map(attribute).collect();
+    nested(1, [inputs, nested(2, output), nested(3, op.to_lowercase()), nested(4, op), attributes].concat())
 }
 
 /// The model of these parts, whose output is `y`.

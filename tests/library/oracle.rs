@@ -10,6 +10,7 @@ mod elementwise;
 use std::collections::HashMap;
 
 use dnnc_dialects::graph::{ArgReduce, ArgSort, BatchNorm, Conv, ConvTranspose, Elementwise, Gather, MatMul};
+use dnnc_dialects::graph::{ConvGradient, CrossEntropy, PoolPositions, Uniform, Unpool};
 use dnnc_dialects::graph::{Normalize, Pad, Pool, Reduce, Reshape, Scan, Scatter, Softmax, WrapIndex};
 use dnnc_dialects::interp;
 use dnnc_dialects::scalar::{Combiner, Function};
@@ -155,15 +156,20 @@ impl Oracle<'_> {
         let centre = self.evaluate(operator, &centres)?;
         let sorted =
             operator.get().map(|op: &ArgSort| op.axis).or(operator.get().map(|op: &ArgReduce| op.axis));
-        let radii = if operands.is_empty() || centre.is_empty() {
+        let radii = if operands.is_empty() || centre.is_empty() || operator.is::<Uniform>() {
             vec![0.0; centre.len()]
-        } else if takes_positions(operator) && operands[1].radii.contains(&UNKNOWN) {
+        } else if takes_positions(operator) && operands.get(1).is_some_and(|at| at.radii.contains(&UNKNOWN)) {
             vec![UNKNOWN; centre.len()]
+        } else if operator.is::<PoolPositions>() {
+            let is_exact = operands.iter().flat_map(|ball| &ball.radii).all(|&radius| radius == 0.0);
+            vec![if is_exact { 0.0 } else { UNKNOWN }; centre.len()]
+        } else if operator.is::<Unpool>() {
+            self.combination(Combiner::Add, &|_| operator.clone(), operands, &centre)
         } else if let Some(&Elementwise(function)) = operator.get() {
             elementwise::radii(function, operands, &centre)
         } else if let Some(axis) = sorted {
             order_radii(operands[0], axis, &centre)
-        } else if operator.is::<Conv>() || operator.is::<MatMul>() || operator.is::<ConvTranspose>() {
+        } else if sums_products(operator) {
             self.products(operator, operands, &centre)
         } else if let Some((combiner, with)) = combining(operator) {
             self.combination(combiner, &*with, operands, &centre)
@@ -253,6 +259,18 @@ impl Oracle<'_> {
             } else {
                 f(Div, &[&f(Exp, &[&shifted]), &total])
             }
+        } else if let Some(&CrossEntropy { axis }) = operator.get() {
+            let losses = f(Neg, &[&step(Softmax { axis, log: true }.into(), &[&wide(0)])]);
+            let (labels, inner) = (&operands[1].centre, shape[axis + 1..].iter().product::<usize>());
+            let chosen = |at: usize| {
+                (at / inner * shape[axis] + labels.get(at).to_i128() as usize) * inner + at % inner
+            };
+            let centre =
+                Tensor::from_fn(dtype.accumulator(), labels.shape(), |at| losses.centre.get(chosen(at)));
+            Ball {
+                centre: centre.unwrap(),
+                radii: (0..labels.len()).map(|at| losses.radii[chosen(at)]).collect(),
+            }
         } else if let Some(&Normalize { axis, epsilon, center }) = operator.get() {
             let count = number(shape[axis..].iter().product::<usize>() as f64);
             let mean = |x: &Ball| f(Div, &[&reduce(Combiner::Add, (axis..shape.len()).collect(), x), &count]);
@@ -311,7 +329,17 @@ impl Sums {
 }
 
 fn takes_positions(operator: &Operator) -> bool {
-    operator.is::<Gather>() || operator.is::<Scatter>()
+    operator.is::<Gather>()
+        || operator.is::<Scatter>()
+        || operator.is::<Unpool>()
+        || operator.is::<CrossEntropy>()
+}
+
+fn sums_products(operator: &Operator) -> bool {
+    operator.is::<Conv>()
+        || operator.is::<MatMul>()
+        || operator.is::<ConvTranspose>()
+        || operator.is::<ConvGradient>()
 }
 
 fn may_use_winograd(operator: &Operator, weight: &Tensor) -> bool {

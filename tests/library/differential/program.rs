@@ -12,6 +12,7 @@ use super::steps::{STEPS, conv, matmul};
 /// The most elements in a tensor, so that the interpreter can run the loops.
 const MAX_LEN: usize = 6000;
 
+#[derive(Clone)]
 pub struct Program {
     pub module: Module,
     pub inputs: Vec<Tensor>,
@@ -20,6 +21,21 @@ pub struct Program {
 }
 
 impl Program {
+    /// Makes a function of a region.
+    pub fn new(
+        mut module: Module,
+        body: RegionId,
+        outputs: &[Value],
+        inputs: Vec<Tensor>,
+        is_pruned: bool,
+    ) -> Self {
+        Builder::at_end(&mut module, body).inferred(func::Return, outputs).unwrap();
+        let function = Func::new(func::MAIN, module.types(module.arguments(body)), module.types(outputs));
+        let top = module.body();
+        Builder::at_end(&mut module, top).declared(function, &[], &[], &[body]);
+        Self { module, inputs, is_pruned }
+    }
+
     pub fn generate(seed: u64) -> Self {
         let (mut rng, mut module) = (Rng::with_seed(seed), Module::default());
         let (body, is_wild) = (module.new_region(&[]), rng.u8(..5) == 0);
@@ -270,11 +286,6 @@ impl Generator {
         if self.chance(0.02) {
             outputs.extend(self.fault(last));
         }
-        let Self { mut module, body, inputs, is_pruned, .. } = self;
-        Builder::at_end(&mut module, body).inferred(func::Return, &outputs).unwrap();
-        let function = Func::new(func::MAIN, module.types(module.arguments(body)), module.types(&outputs));
-        let top = module.body();
-        Builder::at_end(&mut module, top).declared(function, &[], &[], &[body]);
-        Program { module, inputs, is_pruned }
+        Program::new(self.module, self.body, &outputs, self.inputs, self.is_pruned)
     }
 }

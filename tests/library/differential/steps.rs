@@ -42,6 +42,10 @@ pub const STEPS: &[(usize, Step)] = &[
     (5, concat),
     (2, gather),
     (2, scatter),
+    (3, conv_gradient),
+    (3, unpool),
+    (1, cross_entropy),
+    (2, marked),
 ];
 
 fn axis(g: &mut Generator, x: Value) -> Option<usize> {
@@ -371,4 +375,51 @@ fn scatter(g: &mut Generator, x: Value) -> Option<Value> {
     let updates = g.operand(ty.dtype(), &resized(ty.shape(), 0, count));
     let combiner = g.chance(0.6).then(|| combiner(g));
     g.op(Scatter { combiner }, &[x, positions, updates])
+}
+
+/// The gradient of the weight of some convolution of `x`.
+fn conv_gradient(g: &mut Generator, x: Value) -> Option<Value> {
+    let (ty, (sizes, Conv { strides, dilations, .. })) = (g.ty(x), window(g, x)?);
+    let (groups, filters) = groups(g, ty.shape()[1]);
+    let outputs = ty.shape()[2..].iter().map(|&size| size.saturating_sub(g.pick(&[0, 0, 1, 2, size / 2])));
+    let shape: Vec<usize> = [ty.shape()[0], groups * filters].into_iter().chain(outputs).collect();
+    let (len, taps) = (shape.iter().product::<usize>(), sizes.iter().product::<usize>());
+    let fits = len * taps * ty.shape()[1] <= MAX_TERMS && len <= MAX_TERMS / 100 && ty.dtype().is_float();
+    let gradient = fits.then(|| g.operand(ty.dtype(), &shape))?;
+    let offsets = g.picks(sizes.len(), &[0, 1, 1, 2, -1]);
+    g.op(ConvGradient { sizes, offsets, strides, dilations, groups }, &[x, gradient])
+}
+
+/// A pool, and then its result sent back to where it came from.
+fn unpool(g: &mut Generator, x: Value) -> Option<Value> {
+    let (sizes, Conv { strides, dilations, pads, .. }) = window(g, x)?;
+    let (window, space) = (PoolWindow { sizes, strides, dilations, pads }, g.ty(x).shape()[2..].to_vec());
+    let mut operands = vec![g.op(window.pool(Combiner::Max), &[x])?];
+    if g.chance(0.7) {
+        operands.push(g.op(PoolPositions { window: window.clone() }, &[x, operands[0]])?);
+    }
+    g.op(Unpool { window, space }, &operands)
+}
+
+fn cross_entropy(g: &mut Generator, x: Value) -> Option<Value> {
+    let (axis, mut others) = (axis(g, x)?, g.ty(x).shape().to_vec());
+    let classes = Some(others.remove(axis) as i64).filter(|&classes| classes > 0)?;
+    let labels = Tensor::from_fn(DType::I64, &others, |_| g.rng.i64(..).rem_euclid(classes).into()).unwrap();
+    let labels = g.leaf(labels, 0.2);
+    g.op(CrossEntropy { axis }, &[x, labels])
+}
+
+/// The ops that stand for their operand, and noise.
+fn marked(g: &mut Generator, x: Value) -> Option<Value> {
+    match g.rng.u8(..4) {
+        0 => g.op(Save, &[x]),
+        1 => g.op(Detach, &[x]),
+        2 => g.op(Dropout { ratio: 0.5f32.into() }, &[x]),
+        _ => {
+            let counters =
+                [g.rng.i64(..), g.rng.i64(0..9)].map(|count| g.leaf(Scalar::from(count).into(), 0.3));
+            let noise = g.op(Uniform { shape: g.ty(x).shape().to_vec(), stream: 3 }, &counters)?;
+            g.apply(Function::Mul, &[x, noise])
+        }
+    }
 }

@@ -1,0 +1,139 @@
+//! One generated program, compiled one way and checked.
+
+use dnnc::{Model, Options};
+use dnnc_dialects::interp;
+use dnnc_dialects::tensor::BlockShape;
+use dnnc_ir::{Module, Tensor, Verdict};
+use dnnc_passes::{PipelineOptions, RuleOptions, Sparse};
+use fastrand::Rng;
+
+use super::program::Program;
+use super::shrink::lit_test;
+use crate::oracle::Expected;
+use crate::stages::Compiler;
+
+/// How the errors of a program that indexes out of range or divides by zero read.
+const FAULTS: [&str; 3] = ["out of range for an axis", "division by zero", "divides by zero"];
+
+/// A program, and how to compile it.
+pub struct Trial {
+    pub rng: Rng,
+    pub program: Program,
+    /// An error, if the program must stop with one.
+    pub expected: Verdict<Expected>,
+    options: PipelineOptions,
+    pub threads: usize,
+    /// For the report of a failure: what the passes were aimed at, or else the backend.
+    pub notes: String,
+    target: &'static str,
+    /// The last form before loops, if that is known to be right.
+    kernels: Option<Module>,
+}
+
+impl Trial {
+    pub fn new(seed: u64) -> Self {
+        let (program, mut rng, registry) = (Program::generate(seed), Rng::with_seed(!seed), dnnc::registry());
+        let expect = |strict_math| Expected::of(&registry, &program.module, &program.inputs, strict_math);
+        let (mut strict_math, mut expected) = (false, expect(false));
+        if expected.as_ref().is_ok_and(|expected| !expected.is_finite) || rng.u8(..8) == 0 {
+            (strict_math, expected) = (true, expect(true));
+        }
+        let optional = dnnc_passes::rules().filter(|rule| rule.optional);
+        let disable_rule = optional.filter(|_| rng.u8(..25) == 0).map(|rule| rule.name.to_string()).collect();
+        let mut rules =
+            RuleOptions { optimize: rng.u8(..6) > 0, strict_math, disable_rule, ..Default::default() };
+        if program.is_pruned && !strict_math && rng.u8(..4) > 0 {
+            let [rows, columns] = [0, 1].map(|_| rng.choice([1, 1, 2, 3, 4, 5, 8, 16]).unwrap());
+            (rules.sparse, rules.sparsity_threshold) =
+                (Sparse::Forced(BlockShape { rows, columns }), Some(0.0.into()));
+            rules.disable_rule.retain(|name| name != "sparse");
+        }
+        let options = PipelineOptions { rules, ..Default::default() };
+        let threads = rng.usize(1..=3);
+        Self { rng, program, expected, options, threads, notes: String::new(), target: "host", kernels: None }
+    }
+
+    /// The same choices for a part of the program.
+    pub fn on(self, program: Program) -> Self {
+        let strict_math = self.options.rules.strict_math;
+        let expected = Expected::of(&dnnc::registry(), &program.module, &program.inputs, strict_math);
+        Self { program, expected, ..self }
+    }
+
+    /// Compiles and runs the program's text as a user would.
+    pub fn run_on(&mut self, target: &'static str) -> Verdict {
+        self.target = target;
+        let rules = &self.options.rules;
+        let options = Options::default().target(target).threads(self.threads).poison(true);
+        let options = options.optimize(rules.optimize).strict_math(rules.strict_math).sparse(rules.sparse);
+        let options = rules.disable_rule.iter().fold(options, Options::disable_rule);
+        let options = rules
+            .sparsity_threshold
+            .iter()
+            .map(|share| share.to_f64())
+            .fold(options, Options::sparsity_threshold);
+
+        let model = Model::from_text(&self.program.module.to_string()).map_err(|error| error.to_string())?;
+        let names = Vec::from_iter(model.inputs().iter().map(|input| input.name.clone()));
+        let inputs = Vec::from_iter(names.iter().map(String::as_str).zip(&self.program.inputs));
+        let outputs = model.run(&inputs, &options).map_err(|error| error.to_string());
+        self.check(target, outputs.map(|outputs| outputs.iter().map(|(_, output)| output.clone()).collect()))
+    }
+
+    /// A lit test for a failure. Only the seed gives again the choices of a target that tests have made up.
+    pub fn lit_test(&self, seed: u64, failure: &str) -> String {
+        let rules = &self.options.rules;
+        let mut flags = vec![format!("--target {} --threads {}", self.target, self.threads)];
+        flags.extend((!rules.optimize).then(|| "-O0".into()));
+        flags.extend(rules.strict_math.then(|| "--strict-math".into()));
+        flags.extend(rules.disable_rule.iter().map(|name| format!("--disable-rule {name}")));
+        if let Sparse::Forced(block) = rules.sparse {
+            flags.push(format!("--sparse {block} --sparsity-threshold 0"));
+        }
+        let module = self.kernels.as_ref().unwrap_or(&self.program.module);
+        lit_test(
+            &format!("Seed {seed}: {failure}\n{}", self.notes),
+            module,
+            &self.program.inputs,
+            &flags.join(" "),
+        )
+    }
+
+    /// Compiles the program and checks it at each level. `meddle` gets it just before it is scheduled.
+    pub fn run(
+        &mut self,
+        compiler: &Compiler,
+        mut meddle: impl FnMut(&Compiler, &mut Module) -> Verdict,
+    ) -> Verdict {
+        let (mut module, mut kernels) = (self.program.module.clone(), Module::default());
+        for call in dnnc_passes::pipeline("host", &self.options) {
+            if call.name == "schedule" {
+                meddle(compiler, &mut module)?;
+            }
+            if call.name == "bufferize" {
+                kernels = module.clone();
+            }
+            if let Err(error) = compiler.run_passes(&mut module, std::slice::from_ref(&call)) {
+                return self.check(&call.name, Err(error));
+            }
+        }
+        let inputs = &self.program.inputs;
+        let interpret = |module: &Module| {
+            interp::run(&compiler.registry, module, inputs).map_err(|error| error.to_string())
+        };
+        self.check("the tensor level", interpret(&kernels))?;
+        self.kernels = Some(kernels);
+        self.check("the loop level", interpret(&module))?;
+        self.check("machine code", compiler.execute(&module, self.threads, inputs))
+    }
+
+    fn check(&self, stage: &str, outcome: Verdict<Vec<Tensor>>) -> Verdict {
+        let verdict = match (&self.expected, outcome) {
+            (Ok(expected), Ok(found)) => expected.check(&found),
+            (Err(fault), Ok(_)) => Err(format!("gives a result, but the interpreter says: {fault}")),
+            (Err(_), Err(error)) if FAULTS.iter().any(|fault| error.contains(fault)) => Ok(()),
+            (_, Err(error)) => Err(error),
+        };
+        verdict.map_err(|cause| format!("{stage}: {cause}"))
+    }
+}
