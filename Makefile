@@ -1,7 +1,9 @@
 # make build   the programs, in target/release/
 # make demo    compiles and runs a small CNN, and shows what each level made of it
 # make test    every check; its parts are lint-rust, test-rust, test-lit, lint-python, test-python and test-aarch64
-# make soak    checks many more generated programs against the interpreter; SEEDS picks them
+# make install the programs and shell completions, under PREFIX; make uninstall removes them
+# make soak    checks many more generated programs against the interpreter; SEEDS picks them, and DEVICE_SEEDS on each backend
+# make fuzz    damages the input of each parser for FUZZ_SECONDS
 # make bench   dnnc beside ONNX Runtime and OpenVINO; MODELS picks models, and BENCH_FLAGS goes to compare.py
 #
 # Each target first installs what it lacks, and says so. To use an LLVM 22 of your own, set LLVM_SYS_221_PREFIX.
@@ -9,7 +11,10 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV ?= $(TARGET)/venv
 PYTHON := "$(VENV)/bin/python"
-SEEDS ?= 0..5000
+PREFIX ?= $(HOME)/.local
+SEEDS ?= 0..20000
+DEVICE_SEEDS ?= 0..2000
+FUZZ_SECONDS ?= 1200
 BENCH_FLAGS ?= --threads 1,2 --peers onnxruntime,openvino
 
 # Expanded only in recipes, by when LLVM is installed.
@@ -28,13 +33,19 @@ QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 export ORT_DISABLE_TELEMETRY := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test soak bench lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
+.PHONY: build demo test install uninstall soak fuzz bench lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
 
 build: build-tools
 	cargo build $(CARGO_FLAGS)
 
 demo: build-tools
 	cargo run --release --example demo
+
+install: build
+	scripts/install-programs.sh install "$(TARGET)/release" "$(DESTDIR)$(PREFIX)"
+
+uninstall:
+	scripts/install-programs.sh uninstall "$(TARGET)/release" "$(DESTDIR)$(PREFIX)"
 
 test: lint-rust test-rust test-lit lint-python test-python test-aarch64
 
@@ -47,7 +58,12 @@ test-rust: build-tools
 	cargo test $(CARGO_FLAGS)
 
 soak: build-tools
-	DNNC_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --test library match_the_interpreter
+	DNNC_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --test library match_the_interpreter -- --skip all_backends
+	DNNC_SEEDS=$(DEVICE_SEEDS) cargo test $(CARGO_FLAGS) --test library all_backends
+	DNNC_RUNS=100000 cargo test $(CARGO_FLAGS) --test library runs_from_four_threads
+
+fuzz: build-tools
+	DNNC_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test $(CARGO_FLAGS) --test library fuzz:: -- --nocapture
 
 # Some distributions of LLVM leave lit to pip, and keep FileCheck in libexec.
 test-lit: build

@@ -45,7 +45,9 @@ def test_every_form_tells_the_same(folder):
     forms = ["--csv", "p.csv", "--trace", "p.json", "--sysfs", "nowhere"]
     profile = reply(folder, "dnnc", "profile", "model.onnx", *QUICK, *forms)
     kernels = profile["kernels"]
-    assert [k["name"] for k in kernels] == [k["name"] for k in reply(folder, "dnnc", "inspect", "model.onnx")["kernels"]]
+    assert [k["name"] for k in kernels] == [
+        k["name"] for k in reply(folder, "dnnc", "inspect", "model.onnx")["kernels"]
+    ]
     assert sum(kernel["share"] for kernel in kernels) == pytest.approx(1)
     assert profile["total_ms"] > 0 and profile["made_up_inputs"] == [NAMES["x"], "picks"]
     for kernel in kernels:

@@ -74,7 +74,9 @@ def test_sweep(folder, runner):
 
 def test_tune(folder, runner, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
-    tuned = reply(folder, "dnnc", "tune", "model.onnx", "-O0", "--threads", 1, "--seconds", 3600, "--trials", 2, *runner, *runner)
+    tuned = reply(
+        folder, "dnnc", "tune", "model.onnx", "-O0", "--threads", 1, "--seconds", 3600, "--trials", 2, *runner, *runner
+    )
     assert (tuned["trials"], tuned["lost_runners"]) == (2, [])
     assert not any(tuned["dropped"][cause] for cause in ["wrong", "crashed", "hung"])
 

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use dnn_run::{Reply, console, cost, printable, spec_json};
 use dnnc::measure::runner::Runner;
 use dnnc::{Conversion, Model, Result, Tensor};
@@ -31,6 +31,10 @@ pub fn main_with(words: impl IntoIterator<Item = OsString>, worker: &Runner) -> 
     let (reply, as_json) = match &command {
         Command::OnModel(command) => (execute(command, worker), command.common().json),
         Command::Sweep(sweep) => (sweep.run(worker).map_err(Into::into), sweep.json),
+        Command::Completions { shell } => {
+            let text = crate::completions(*shell, &mut Arguments::command());
+            (Ok(Reply { text, json: serde_json::Value::Null }), false)
+        }
         Command::Serve => return dnn_run::runner::serve(Arguments::usage),
     };
     let Err(error) = reply.and_then(|reply| Ok(reply.print(as_json)?)) else { return ExitCode::SUCCESS };

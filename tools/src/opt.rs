@@ -1,12 +1,8 @@
 //! The driver of `dnn-opt`. A project with dialects or passes of its own builds its own on [`main`].
 //!
 //! ```no_run
-//! use dnnc_ir::{PassRegistry, Registry};
-//!
 //! fn main() -> std::process::ExitCode {
-//!     let (mut registry, mut passes) = (Registry::default(), PassRegistry::default());
-//!     dnnc_dialects::register(&mut registry);
-//!     dnnc_ir::transforms::register(&mut passes);
+//!     let (registry, passes) = dnnc::Context::default().registries();
 //!     dnnc_tools::opt::main(&registry, &passes)
 //! }
 //! ```
@@ -48,6 +44,8 @@ pub fn main_with(
     };
     let outcome = if arguments.list_passes {
         print(&listing::passes(passes)).map(|()| ExitCode::SUCCESS)
+    } else if let Some(shell) = arguments.completions {
+        print(&crate::completions(shell, &mut arguments::command(passes).0)).map(|()| ExitCode::SUCCESS)
     } else if arguments.show_dialects {
         print(&listing::dialects(registry)).map(|()| ExitCode::SUCCESS)
     } else {

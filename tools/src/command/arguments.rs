@@ -39,6 +39,10 @@ pub enum Command {
     Sweep(SweepCommand),
     /// Measures for another dnnc's --runner, through standard input and output, as dnn-run does.
     Serve,
+    /// Prints the script with which a shell completes commands and options.
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The commands that take a model, and all of the [`Common`] options.

@@ -51,6 +51,9 @@ pub(super) struct Arguments {
     /// List the dialects, with their ops
     #[arg(long)]
     pub show_dialects: bool,
+    /// Print the script with which a shell completes options and passes
+    #[arg(long, value_name = "SHELL")]
+    pub completions: Option<clap_complete::Shell>,
 }
 
 impl Arguments {
@@ -67,10 +70,7 @@ pub(super) fn parse(
     words: impl Iterator<Item = OsString>,
     passes: &PassRegistry,
 ) -> Result<(Arguments, PassManager), clap::Error> {
-    let mut command = Arguments::command();
-    let flags: Vec<Arg> =
-        pass_flags(passes).filter(|flag| !is_long_flag(&command, flag.get_id().as_str())).collect();
-    command = command.args(&flags);
+    let (mut command, flags) = command(passes);
     // LLVM's tools take long flags with one dash too.
     let widen = |word: OsString| match word.to_str().and_then(|word| word.strip_prefix('-')) {
         Some(flag) if flag.split('=').next().is_some_and(|name| is_long_flag(&command, name)) => {
@@ -85,6 +85,14 @@ pub(super) fn parse(
         Arguments::from_arg_matches(&matches)?,
         manager.map_err(|cause| command.error(ErrorKind::InvalidValue, cause))?,
     ))
+}
+
+/// The whole command line, and those of its flags that are passes.
+pub(super) fn command(passes: &PassRegistry) -> (Command, Vec<Arg>) {
+    let command = Arguments::command();
+    let flags: Vec<Arg> =
+        pass_flags(passes).filter(|flag| !is_long_flag(&command, flag.get_id().as_str())).collect();
+    (command.args(&flags), flags)
 }
 
 fn is_long_flag(command: &Command, name: &str) -> bool {
