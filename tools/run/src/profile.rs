@@ -107,7 +107,7 @@ impl Forms {
 type Column = (&'static str, fn(&KernelProfile) -> Option<String>);
 
 const COLUMNS: &[Column] = &[
-    ("kernel", |k| Some(printable(&k.kernel.name))),
+    ("kernel", |k| Some(printable(k.kernel.label()))),
     ("ms", |k| Some(format!("{:.4}", k.time_ms))),
     ("±", |k| k.cycles.is_none().then(|| cost::percent(k.spread.relative()))),
     ("simulated cycles", |k| k.cycles.map(|cycles| cycles.to_string())),

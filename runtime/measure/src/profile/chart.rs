@@ -6,8 +6,6 @@ use super::html::escape;
 use super::{KernelProfile, figure};
 
 const WIDTH: f64 = 960.0;
-/// The most characters of a name beside a bar.
-const LABEL: usize = 40;
 
 pub(super) struct Bar<'a> {
     pub kernel: &'a KernelProfile,
@@ -56,10 +54,7 @@ pub(super) fn bars(bars: &[Bar<'_>], reference: Option<f64>) -> Option<String> {
     let x = |value: f64| left + (right - left) * (value / reach.min(1.5 * longest)).min(1.0);
     let mut body = String::new();
     for (index, &Bar { kernel, value, whisker }) in bars.iter().enumerate() {
-        let (top, name) = (index as f64 * row, &kernel.kernel.name);
-        // Names of layers differ at their ends.
-        let cut = name.chars().count().saturating_sub(LABEL);
-        let name = String::from_iter((cut > 0).then_some('…').into_iter().chain(name.chars().skip(cut)));
+        let (top, name) = (index as f64 * row, kernel.kernel.label());
         body += &label("end", (left - 8.0, top + 15.0), &name);
         body += &mark(
             "rect",
@@ -144,7 +139,10 @@ pub(super) fn roofline(kernels: &[KernelProfile]) -> Option<String> {
         body += &(line("roof", foot, ridge) + &line("roof", ridge, (right, ridge.1)));
         let middle = ((foot.0 + ridge.0) / 2.0, (foot.1 + ridge.1) / 2.0);
         let text = format!("{} GB/s", figure(slope));
-        body += &label("start", (middle.0 + 6.0, middle.1 + if index == 0 { -22.0 } else { 16.0 }), &text);
+        body += &match index {
+            0 => label("end", (middle.0 - 6.0, middle.1 - 6.0), &text),
+            _ => label("start", (middle.0 + 6.0, middle.1 + 16.0), &text),
+        };
     }
     body += &label("end", (right - 6.0, y.at(peak) - 8.0), &format!("{} GFLOP/s", figure(peak)));
     for (kernel, place, rate) in placed {

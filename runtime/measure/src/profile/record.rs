@@ -138,6 +138,15 @@ impl std::fmt::Display for Operand {
 }
 
 impl Kernel {
+    /// Its name, and the end of its first node's, which is where the names of layers differ.
+    pub fn label(&self) -> String {
+        const SHOWN: usize = 32;
+        let Some(node) = self.nodes.first() else { return self.name.clone() };
+        let cut = node.chars().count().saturating_sub(SHOWN);
+        let end = String::from_iter((cut > 0).then_some('…').into_iter().chain(node.chars().skip(cut)));
+        format!("{} ({end})", self.name)
+    }
+
     /// The kernels of a module. It has none to tell of if it has no report.
     pub fn all_of(module: &CompiledModule) -> Vec<Self> {
         #[derive(Deserialize)]
