@@ -7,6 +7,7 @@
 # make bench   dnnc beside ONNX Runtime and OpenVINO; MODELS picks models, and BENCH_FLAGS goes to compare.py
 #
 # Each target first installs what it lacks, and says so. To use an LLVM 22 of your own, set LLVM_SYS_221_PREFIX.
+# MLIR=no leaves out dnn-mlir, the one program that needs MLIR, and its tests.
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV ?= $(TARGET)/venv
@@ -24,6 +25,16 @@ WITH_PROGRAMS := DNNC_BIN="$$(realpath "$(TARGET)/release")"
 # Everything uses the release profile: the code is built once, and is fast enough to run real models.
 CARGO_FLAGS := --release --workspace
 
+ifeq ($(MLIR),no)
+LIT_FLAGS += --filter-out frontends/mlir
+PYTEST_FLAGS += --ignore tests/python/test_mlir.py
+else
+CARGO_FLAGS += --features dnnc-tools/mlir
+TOOL_GROUPS += mlir
+export MLIR_SYS_220_PREFIX = $(or $(LLVM_SYS_221_PREFIX),$(shell command -v llvm-config-22 >/dev/null && llvm-config-22 --prefix))
+export TABLEGEN_220_PREFIX = $(MLIR_SYS_220_PREFIX)
+endif
+
 AARCH64 := aarch64-unknown-linux-gnu
 AARCH64_FLAGS := --release --target $(AARCH64) \
 	--config 'target.$(AARCH64).linker="aarch64-linux-gnu-gcc"'
@@ -38,6 +49,7 @@ export ORT_DISABLE_TELEMETRY := 1
 build: build-tools
 	cargo build $(CARGO_FLAGS)
 
+demo: TOOL_GROUPS :=
 demo: build-tools
 	cargo run --release --example demo
 
@@ -69,7 +81,7 @@ fuzz: build-tools
 test-lit: build
 	@scripts/install-tools.sh lit
 	@test -x "$(LLVM_BIN)/lit" || scripts/install-python.sh "$(VENV)" lit
-	$(WITH_PROGRAMS) PATH="$(LLVM_BIN):$(LLVM_BIN)/../libexec/llvm:$$PATH:$(abspath $(VENV))/bin" lit -sv lit
+	$(WITH_PROGRAMS) PATH="$(LLVM_BIN):$(LLVM_BIN)/../libexec/llvm:$$PATH:$(abspath $(VENV))/bin" lit -sv $(LIT_FLAGS) lit
 
 lint-python: test-venv
 	$(PYTHON) -m ruff format --check
@@ -78,7 +90,7 @@ lint-python: test-venv
 
 test-python: build test-venv
 	@scripts/install-tools.sh deploy
-	$(WITH_PROGRAMS) $(PYTHON) -m pytest tests/python --ignore tests/python/test_aarch64.py
+	$(WITH_PROGRAMS) $(PYTHON) -m pytest tests/python --ignore tests/python/test_aarch64.py $(PYTEST_FLAGS)
 
 # The runtime's tests compile their kernels with CC, which would also reach the build if it were set for cargo.
 test-aarch64: build test-venv
@@ -94,7 +106,7 @@ bench: build
 	$(WITH_PROGRAMS) $(PYTHON) bench/compare.py "$(TARGET)/models" $(MODELS) $(BENCH_FLAGS)
 
 build-tools:
-	@scripts/install-tools.sh build
+	@for group in build $(TOOL_GROUPS); do scripts/install-tools.sh $$group || exit; done
 
 test-venv:
 	@scripts/install-python.sh "$(VENV)" -r tests/requirements.txt

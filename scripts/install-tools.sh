@@ -87,6 +87,13 @@ deploy)
 lit)
     [[ -n ${LLVM_SYS_221_PREFIX:-} ]] || install_packages "llvm-$llvm-tools" "mlir-$llvm-tools"
     ;;
+mlir)
+    if [[ -z ${LLVM_SYS_221_PREFIX:-} ]]; then
+        install_packages "libmlir-$llvm-dev" "mlir-$llvm-tools" "libclang-$llvm-dev" "clang-$llvm"
+    elif [[ ! -d $LLVM_SYS_221_PREFIX/include/mlir-c ]]; then
+        fail "dnn-mlir needs MLIR $llvm and libclang in $LLVM_SYS_221_PREFIX; install them, or give make MLIR=no"
+    fi
+    ;;
 python)
     python3 -c 'import ensurepip, venv' 2>/dev/null || install_packages python3 python3-venv
     ;;
@@ -98,7 +105,7 @@ rust-lints)
     fi
     ;;
 *)
-    echo "usage: $0 build|aarch64|deploy|lit|python|rust-lints" >&2
+    echo "usage: $0 build|aarch64|deploy|lit|mlir|python|rust-lints" >&2
     exit 2
     ;;
 esac

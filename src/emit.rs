@@ -49,6 +49,11 @@ enum Contents {
 }
 
 impl Artifact {
+    /// The IR, if that is what it is.
+    pub fn into_module(self) -> Option<Module> {
+        if let Contents::Ir(module) = self.0 { Some(module) } else { None }
+    }
+
     /// All of it as text, weights included. A compiled module has no text, and gives a line about itself.
     pub fn text(&self, form: Form) -> String {
         match &self.0 {

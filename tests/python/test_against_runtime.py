@@ -153,14 +153,9 @@ def with_attributes_of_opset_9(rng):
 FAMILIES = [conv, conv_transpose, max_pool, average_pool, resize, grid_sample, pad, recurrent, einsum, integer_product]
 
 
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize(
-    ("family", "opset"), [*((family, 22) for family in FAMILIES), (resize_10, 10), (with_attributes_of_opset_9, 9)]
-)
-def test_random_nodes(tmp_path, target, family, opset, seed):
-    rng = random.Random(seed)
+def random_model(family, rng, opset=22, count=NODES):
     nodes, inputs, weights = [], {}, {}
-    for number in range(NODES):
+    for number in range(count):
         operator, operands, results, attributes = family(rng)
         names = ["" if value is None else f"in{number}_{at}" for at, value in enumerate(operands)]
         inputs[names[0]] = operands[0]
@@ -169,4 +164,13 @@ def test_random_nodes(tmp_path, target, family, opset, seed):
     model = build("", inputs, " ".join(name for node in nodes for name in node.output), opset, **weights)
     model.graph.node.extend(nodes)
     print(*map(helper.printable_node, nodes), sep="\n")
+    return model, inputs
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("family", "opset"), [*((family, 22) for family in FAMILIES), (resize_10, 10), (with_attributes_of_opset_9, 9)]
+)
+def test_random_nodes(tmp_path, target, family, opset, seed):
+    model, inputs = random_model(family, random.Random(seed), opset)
     assert_outputs(run_model(model, inputs, tmp_path, target), onnx_runtime(model, inputs), atol=5e-5)

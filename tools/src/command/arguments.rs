@@ -171,7 +171,7 @@ pub struct Common {
     #[arg(short, long = "input", value_name = "[NAME=]FILE")]
     pub inputs: Vec<PathBuf>,
     /// Binds a named dimension without an input file.
-    #[arg(long, value_name = "NAME=N", value_parser = dim)]
+    #[arg(long, value_name = "NAME=N", value_parser = crate::values::dim)]
     dim: Vec<(String, usize)>,
     /// Makes an intermediate value an output too.
     #[arg(long, value_name = "NAME")]
@@ -198,7 +198,7 @@ pub struct Common {
     #[arg(long, value_name = "auto|off|RxC", default_value = "auto")]
     sparse: Sparse,
     /// The share of zeros below which a weight stays dense [default: 0.5 with a block, 0 with auto].
-    #[arg(long, value_name = "SHARE", value_parser = share)]
+    #[arg(long, value_name = "SHARE", value_parser = crate::values::share)]
     sparsity_threshold: Option<f64>,
     /// -O0 leaves out the optional rewrites.
     #[arg(short = 'O', value_name = "LEVEL", default_value = "1", value_parser = ["0", "1"])]
@@ -244,16 +244,4 @@ pub fn one_of<T: Copy + Send + Sync>(
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().copied().map(name))
         .map(move |given| *all.iter().find(|&&each| name(each) == given).expect("the name is one of these"))
-}
-
-fn dim(text: &str) -> Result<(String, usize), &'static str> {
-    let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name.into(), size.parse().ok()?)));
-    parsed.ok_or("expected a name and a size, such as batch=8")
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|share| (0.0..=1.0).contains(share))
-        .ok_or("expected a share from 0 to 1, such as 0.8")
 }
