@@ -4,7 +4,9 @@
 //! layouts around a residual block must. So a search then walks from the roots towards the leaves,
 //! keeping for each set of classes that are still owed the cheapest way to owe just those. Networks are
 //! narrow, so there are few such sets and the search is usually exact. Where there are too many it keeps
-//! those nearest to the greedy solution, and it is never worse than that.
+//! those nearest to the greedy solution, and it is never worse than that. Last, single choices are [polished](polish).
+
+mod polish;
 
 use indexmap::IndexMap;
 use indexmap::map::Entry;
@@ -57,6 +59,7 @@ pub(super) fn extract(classes: &[Class], roots: &[usize]) -> Result<Vec<Option<u
         trail: Vec::new(),
     };
     search.run(roots, &mut picks);
+    polish::polish(classes, &components, roots, &mut picks);
     Ok(needed(classes, roots, &picks))
 }
 
