@@ -8,6 +8,7 @@ use dnnc_dialects::interp;
 use dnnc_dialects::tensor::{Kernel, Layout};
 use dnnc_ir::{Module, OpRef, Registry, Value, func};
 use dnnc_passes::Level;
+use dnnc_passes::train::Role;
 use dnnc_runtime::{KernelRun, Probe};
 use dnnc_tensor::{DType, Tensor};
 
@@ -56,11 +57,11 @@ impl Model {
         let (inputs, mut outputs) = (given.in_order(executable.signature())?, Outputs::default());
         outputs.reserve(&executable.signature().outputs)?;
         let oracles = fused.iter().map(|(part, module)| Oracle::new(&compiler.registry, module, *part));
-        let oracles = oracles.collect::<Result<Vec<_>>>()?;
+        let mut oracles = oracles.collect::<Result<Vec<_>>>()?;
         let mut so_far = Ok(Vec::new());
         let mut compare = |kernel: KernelRun<'_>| {
             if let Ok(comparisons) = &mut so_far {
-                match oracles.iter().find_map(|oracle| oracle.compare(kernel).transpose()).transpose() {
+                match oracles.iter_mut().find_map(|oracle| oracle.compare(kernel).transpose()).transpose() {
                     Ok(comparison) => comparisons.extend(comparison),
                     Err(error) => so_far = Err(error),
                 }
@@ -105,6 +106,8 @@ struct Oracle<'m> {
     kernels: HashMap<String, OpRef<'m>>,
     /// The ops of the entry function whose results depend on no input, in order.
     constants: Vec<OpRef<'m>>,
+    /// In a training step, the last result at each address, since a later kernel may write over its operand.
+    results: Option<HashMap<*const u8, Vec<u8>>>,
 }
 
 impl<'m> Oracle<'m> {
@@ -120,18 +123,25 @@ impl<'m> Oracle<'m> {
                 constants.push(op);
             }
         }
-        Ok(Self { registry, module, kernels, constants })
+        let is_step = func::entry(module)?.1.output_names.iter().any(|name| Role::Next.input(name).is_some());
+        Ok(Self { registry, module, kernels, constants, results: is_step.then(HashMap::new) })
     }
 
     /// Compares a kernel that has just run, unless the module has none of its name.
     ///
     /// Its arguments are its operands, of which constants may have been repacked, and then its result.
-    fn compare(&self, run: KernelRun<'_>) -> Result<Option<Comparison>> {
+    fn compare(&mut self, run: KernelRun<'_>) -> Result<Option<Comparison>> {
         let Some(&kernel) = self.kernels.get(run.name) else { return Ok(None) };
+        let (last, result) = (kernel.operands().len(), (run.argument)(kernel.operands().len()));
+        let results = self.results.as_mut().zip(result);
+        let overwritten =
+            results.and_then(|(results, result)| results.insert(result.as_ptr(), result.to_vec()));
         let argument = |position: usize, value: Value| -> Result<Tensor> {
             let ty = self.module.tensor_type(value);
             let bytes =
                 (run.argument)(position).ok_or_else(|| kernel.error("was run with too few arguments"))?;
+            let is_gone = position < last && result.is_some_and(|result| std::ptr::eq(result, bytes));
+            let bytes = overwritten.as_deref().filter(|_| is_gone).unwrap_or(bytes);
             Ok(Tensor::from_bytes(ty.dtype(), &Layout::of(ty).stored_shape(ty.shape()), bytes)?)
         };
         let constants = self.constants_for(kernel)?;

@@ -1,12 +1,13 @@
 //! What the compiler chose for a model, and why.
 
+mod plan;
 mod survey;
 
 use std::collections::HashMap;
 
 use dnnc_backend::Split;
 use dnnc_ir::{Diagnostic, Location, Module, Op, OpRef, RegionId};
-use dnnc_passes::Level;
+use dnnc_passes::{Level, PlannedBuffer};
 use dnnc_runtime::{CompiledModule, Fallback, Partition, Signature, TensorSpec};
 use dnnc_tensor::DType;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,9 @@ pub struct Report {
     pub arena_bytes: usize,
     /// The size of the largest set of temporaries that are alive at once, which no arena can be below.
     pub live_bytes: usize,
+    /// Where and when each temporary lies in the arena. The arenas of a model's parts follow one another.
+    #[serde(default)]
+    pub buffers: Vec<PlannedBuffer>,
     /// The size of the weights as the kernels read them.
     pub weight_bytes: usize,
 }
@@ -131,6 +135,7 @@ impl Compiler {
             fallback: Fallback::default(),
             arena_bytes: 0,
             live_bytes: 0,
+            buffers: Vec::new(),
             weight_bytes: 0,
         };
         let mut add = |part: Option<usize>, target: &str, module: &Module| {

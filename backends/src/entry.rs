@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use dnnc_dialects::loops::{Alloc, Arena, Constant, Launch, Store, ToBuffer, ToTensor, View};
+use dnnc_dialects::loops::{Alloc, Arena, Constant, Launch, Reuse, Store, ToBuffer, ToTensor, View};
 use dnnc_dialects::scalar::Check;
 use dnnc_ir::func::{self, Return};
 use dnnc_ir::{Definition, Diagnostic, Module, OpRef, Result, Tensor, Value};
-use dnnc_runtime::Signature;
 use dnnc_runtime::host::{Argument, Space};
+use dnnc_runtime::{Signature, State};
 
 /// The alignment of each buffer in a task's scratch memory.
 const SCRATCH_ALIGNMENT: usize = 64;
@@ -21,6 +21,8 @@ pub struct Entry<'m> {
     pub constants: Vec<Tensor>,
     /// The size of the arena.
     pub arena_bytes: usize,
+    /// The outputs that may lie where an input does.
+    pub in_place: Vec<State>,
     /// The functions that are launched, each once, in the order of their first launches.
     pub functions: Vec<Function<'m>>,
     /// The launches, in order.
@@ -33,8 +35,11 @@ pub struct Function<'m> {
     pub name: &'m str,
     /// Its op.
     pub op: OpRef<'m>,
-    /// The positions of the arguments that it stores to. No other argument overlaps one of these.
+    /// The positions of the arguments that it stores to. No other argument overlaps one of these, unless both are
+    /// `aliased`.
     pub written: Vec<usize>,
+    /// The positions of the arguments that in some launch may be the very same memory.
+    pub aliased: Vec<usize>,
 }
 
 /// One launch.
@@ -63,8 +68,13 @@ impl<'m> Entry<'m> {
                     entry.functions.len() - 1
                 });
                 let arguments: Vec<Argument> = op.operands().iter().map(|buffer| places[buffer]).collect();
-                for &position in &entry.functions[function].written {
-                    check_writable(&arguments, position)
+                let Function { written, aliased, .. } = &mut entry.functions[function];
+                for &position in &*written {
+                    let reuse = module.producer(op.operands()[position]).filter(|op| op.is::<Reuse>());
+                    let donor = reuse.map(|reuse| places[&reuse.operands()[0]]);
+                    aliased.extend(donor.map(|_| position));
+                    aliased.extend((0..arguments.len()).filter(|&at| Some(arguments[at]) == donor));
+                    check_writable(&arguments, position, donor)
                         .map_err(|cause| op.error(format!("writes to operand {position}, which {cause}")))?;
                 }
                 let nodes = op.location().nodes().map(String::from).collect();
@@ -113,6 +123,18 @@ impl<'m> Entry<'m> {
                 return Err(op.error("must take an argument of the function"));
             };
             (Space::Input(input), 0)
+        } else if op.is::<Reuse>() {
+            let donor = places[&op.operands()[0]];
+            match (outputs.iter().position(|&output| output == op.result()), donor.space) {
+                (Some(output), Space::Input(input))
+                    if op.module().producer(op.operands()[0]).is_some_and(OpRef::is::<ToBuffer>) =>
+                {
+                    self.in_place.push(State { input, output });
+                    (Space::Output(output), 0)
+                }
+                (None, Space::Arena) => (Space::Arena, donor.offset),
+                _ => return Err(op.error("must put a temporary in the arena, or an output in a whole input")),
+            }
         } else if op.is::<Alloc>() {
             let output = outputs.iter().position(|&output| output == op.result());
             let unplanned = || op.error("is not an output's storage; plan memory to place it in the arena");
@@ -133,6 +155,7 @@ impl<'m> Function<'m> {
         Self {
             name,
             op,
+            aliased: Vec::new(),
             written: (0..arguments.len()).filter(|&at| roots.contains(&arguments[at])).collect(),
         }
     }
@@ -155,7 +178,8 @@ fn output_buffers(entry: OpRef<'_>) -> Result<Vec<Value>> {
             producer => producer.map(|op| op.operands()[0]),
         };
         let own = |buffer: &Value| {
-            module.producer(*buffer).is_some_and(OpRef::is::<Alloc>) && !buffers.contains(buffer)
+            module.producer(*buffer).is_some_and(|op| op.is::<Alloc>() || op.is::<Reuse>())
+                && !buffers.contains(buffer)
         };
         buffers.push(buffer.filter(own).ok_or_else(|| {
             terminator.error(format!("gives result {position}, which has no 'loop.alloc' of its own"))
@@ -164,12 +188,12 @@ fn output_buffers(entry: OpRef<'_>) -> Result<Vec<Value>> {
     Ok(buffers)
 }
 
-/// Kernels are compiled on the promise that nothing else reaches the memory that they write.
-fn check_writable(arguments: &[Argument], position: usize) -> Result<(), String> {
+/// Kernels are compiled on the promise that nothing else reaches the memory that they write, but for its donor.
+fn check_writable(arguments: &[Argument], position: usize, donor: Option<Argument>) -> Result<(), String> {
     let written = arguments[position];
     let overlaps = |other: &Argument| {
         let end = (other.offset + other.bytes).min(written.offset + written.bytes);
-        other.space == written.space && other.offset.max(written.offset) < end
+        Some(*other) != donor && other.space == written.space && other.offset.max(written.offset) < end
     };
     match (
         written.space,

@@ -12,7 +12,7 @@ mod vector;
 
 use dnnc_ir::Dialect;
 
-pub use self::buffer::{Alloc, Arena, Constant, ToBuffer, ToTensor, View};
+pub use self::buffer::{Alloc, Arena, Constant, Reuse, ToBuffer, ToTensor, View};
 pub use self::control::{For, If, Launch, Parallel, Yield};
 pub use self::group::{Barrier, Item, Local};
 pub use self::memory::{Affine, Load, Prefetch, Store};
@@ -24,6 +24,7 @@ pub(crate) fn dialect() -> Dialect {
         .with::<ToTensor>()
         .with::<Constant>()
         .with::<Alloc>()
+        .with::<Reuse>()
         .with::<Arena>()
         .with::<View>()
         .with::<Launch>()

@@ -1,5 +1,7 @@
 //! Lowers the model's function from tensors to buffers, and each of its kernels to a function of loops.
 
+mod reuse;
+
 use std::collections::{HashMap, HashSet};
 
 use dnnc_dialects::tensor::{self, KernelInfo, Layout};
@@ -8,6 +10,7 @@ use dnnc_ir::{
     BufferType, Builder, Module, OpId, Pass, Registry, Result, Use, Value, Verdict, define_pass, func,
 };
 
+use self::reuse::Liveness;
 use crate::emit::emit_kernel;
 use crate::fold::folded;
 use crate::placement::{Home, Placement};
@@ -15,12 +18,19 @@ use crate::stage::{Stages, flatten};
 
 define_pass! {
     /// Gives each tensor a buffer, and turns each scheduled kernel into loops. Equal kernels share their code.
-    pub struct Bufferize = "bufferize";
+    pub struct Bufferize = "bufferize" {
+        /// Whether the kernels of a training step may write over operands that nothing else needs, state included.
+        in_place: bool = false,
+    }
 }
 
 impl Pass for Bufferize {
     fn run(&self, module: &mut Module, _: &Registry) -> Result {
-        bufferize(module, &emit_kernel)
+        let body = func::entry(module)?.0.body();
+        match self.in_place.then(|| Liveness::of(module, body)).flatten() {
+            Some(liveness) => bufferize_with(module, &emit_kernel, Some(liveness)),
+            None => bufferize(module, &emit_kernel),
+        }
     }
 }
 
@@ -29,11 +39,15 @@ pub(crate) type EmitKernel<'e> = &'e dyn Fn(&mut Module, &str, &Stages) -> Verdi
 
 /// Gives each tensor a buffer, and each distinct kernel the function that `emit` makes of it.
 pub(crate) fn bufferize(module: &mut Module, emit: EmitKernel<'_>) -> Result {
+    bufferize_with(module, emit, None)
+}
+
+fn bufferize_with(module: &mut Module, emit: EmitKernel<'_>, liveness: Option<Liveness>) -> Result {
     let body = func::entry(module)?.0.body();
     let names = func::functions(module).map(|(_, function)| function.sym_name.clone()).collect();
     let Placement { homes, conflicts } = Placement::of(module, body);
     let mut bufferizer =
-        Bufferizer { emit, homes, buffers: HashMap::new(), functions: HashMap::new(), names };
+        Bufferizer { emit, liveness, homes, buffers: HashMap::new(), functions: HashMap::new(), names };
     let mut lowered = Vec::new();
     for op in module.op_ids(body) {
         if bufferizer.lower(module, op)? {
@@ -55,6 +69,8 @@ pub(crate) fn bufferize(module: &mut Module, emit: EmitKernel<'_>) -> Result {
 
 struct Bufferizer<'e> {
     emit: EmitKernel<'e>,
+    /// If kernels may work in place, what tells where.
+    liveness: Option<Liveness>,
     homes: HashMap<Value, Home>,
     /// The buffer of each tensor.
     buffers: HashMap<Value, Value>,
@@ -131,11 +147,16 @@ impl Bufferizer<'_> {
         }
         let (callee, temporaries) = self.functions[&stages].clone();
         let (operands, result) = (module.op(kernel).operands().to_vec(), module.op(kernel).result());
+        let liveness = self.liveness.as_ref().filter(|_| !self.homes.contains_key(&result));
+        let donor = liveness.and_then(|liveness| liveness.donor(module.op(kernel), &stages));
 
         let b = &mut Builder::before(module, kernel);
         let mut arguments: Vec<Value> =
             operands.into_iter().map(|operand| self.buffer(b, operand)).collect::<Result<_>>()?;
-        let output = self.storage(b, result);
+        let output = match donor {
+            Some(donor) => self.buffer(b, donor).and_then(|donor| b.op(loops::Reuse, &[donor]))?,
+            None => self.storage(b, result),
+        };
         arguments.push(output);
         arguments.extend(temporaries.into_iter().map(|ty| alloc(b, ty)));
         b.inferred(loops::Launch { callee, info: info.clone() }, &arguments)?;

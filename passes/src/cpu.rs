@@ -54,6 +54,13 @@ struct Estimate {
     cycles: f64,
 }
 
+impl CpuTarget {
+    /// The width of the usual register tile.
+    fn panel_width(&self, ty: &TensorType) -> usize {
+        self.registers / 8 * self.vector_bytes / ty.dtype().size().max(4)
+    }
+}
+
 impl Target for CpuTarget {
     /// Channels-last, and blocks of one cache line of channels.
     fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
@@ -66,7 +73,7 @@ impl Target for CpuTarget {
     /// Panels as wide as the usual register tile, each of them contiguous.
     fn panels(&self, ty: &TensorType) -> Vec<Layout> {
         let (rows, columns) = (ty.rank() - 2, ty.rank() - 1);
-        let size = self.registers / 8 * self.vector_bytes / ty.dtype().size().max(4);
+        let size = self.panel_width(ty);
         let order = (0..rows).chain([columns, rows]).collect();
         Vec::from_iter(
             (ty.shape()[columns] > size)
@@ -74,9 +81,24 @@ impl Target for CpuTarget {
         )
     }
 
+    /// Panels of filters too, each of them tap by tap.
+    fn filters(&self, ty: &TensorType, axis: usize) -> Option<Layout> {
+        let (filters, size) = (ty.shape()[axis], self.panel_width(ty));
+        let within = (2..ty.rank()).chain([1 - axis]);
+        Some(match filters > size && filters.is_multiple_of(size) {
+            true => Layout {
+                order: [axis].into_iter().chain(within).collect(),
+                blocks: vec![Block { axis, size }],
+            },
+            false => Layout { order: within.chain([axis]).collect(), blocks: Vec::new() },
+        })
+    }
+
     fn plan(&self, kernel: &Stages) -> Option<Plan> {
         let mut apart = Estimate { schedules: Vec::new(), cycles: 0.0 };
+        let mut so_far = Vec::new();
         for stage in &kernel.stages {
+            so_far.push(apart.cycles);
             match stage {
                 Stage::Nest(nest) => {
                     let (schedule, cycles) = match &nest.schedule {
@@ -92,7 +114,11 @@ impl Target for CpuTarget {
                 }
             }
         }
-        let together = sharing::best(self, kernel).filter(|together| together.cycles < apart.cycles);
+        let together = sharing::longest_tail(self, kernel).map(|(first, tail)| Estimate {
+            schedules: [&apart.schedules[..first], &tail.schedules].concat(),
+            cycles: so_far[first] + tail.cycles,
+        });
+        let together = together.filter(|together| together.cycles < apart.cycles);
         let Estimate { schedules, cycles } = together.unwrap_or(apart);
         Some(Plan {
             packs: pack::layouts(kernel, &schedules),

@@ -10,13 +10,15 @@ mod growth;
 mod layouts;
 mod offers;
 mod sparse;
+mod uniform;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use dnnc_dialects::tensor::{self, Join, KernelInfo, Pack, View};
+use dnnc_dialects::tensor::{self, Join, KernelInfo, Layout, Pack, View};
 use dnnc_ir::{
-    Builder, Location, Module, OpRef, Pass, RegionId, Registry, Result, Type, Value, Verdict, define_pass,
+    Builder, Location, Module, OpRef, Pass, RegionId, Registry, Result, TensorType, Type, Value, Verdict,
+    define_pass,
 };
 
 use self::candidate::Candidate;
@@ -56,7 +58,7 @@ static KERNEL_RULES: [Rule<Fuser>; 10] = [
     .rounding(),
     Rule::new(
         "winograd",
-        "A convolution with a constant weight may use Winograd's algorithm.",
+        "A convolution, its transpose and its weight's gradient may use Winograd's algorithm.",
         |_, graph, site| growth::algorithms("winograd", graph, site),
     )
     .rounding(),
@@ -71,6 +73,8 @@ static CHAIN_RULES: [Rule<Fuser>; 1] = [Rule::new(
     growth::fuse_chain,
 )];
 
+const CHOOSE_LAYOUTS: &str = "choose-layouts";
+
 /// The rules that offer those candidates in other layouts.
 static LAYOUT_RULES: [Rule<Fuser>; 4] = [
     Rule::new(
@@ -84,7 +88,7 @@ static LAYOUT_RULES: [Rule<Fuser>; 4] = [
         layouts::concat_in_place,
     ),
     Rule::new(
-        "choose-layouts",
+        CHOOSE_LAYOUTS,
         "Kernels may take and give channels-last and blocked layouts.",
         layouts::choose_layouts,
     ),
@@ -111,7 +115,13 @@ impl Fuse {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
         let target = targets(&self.target, &self.hardware)?;
         let own_rules = self.rules.select_own(target.rules())?;
-        Ok(Box::new(Fuser { target, filter: self.rules, own_rules, weights: Weights::default() }))
+        Ok(Box::new(Fuser {
+            target,
+            filter: self.rules,
+            own_rules,
+            weights: Weights::default(),
+            uniform: false,
+        }))
     }
 }
 
@@ -122,6 +132,17 @@ pub(crate) struct Fuser {
     own_rules: Vec<TargetRule>,
     /// Those of the function at hand that could be sparse.
     weights: Weights,
+    /// Whether its convolutions keep to one layout.
+    uniform: bool,
+}
+
+impl Fuser {
+    /// The layouts to try for a tensor with channels along `axis`.
+    fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
+        let mut layouts = self.target.layouts(ty, axis);
+        layouts.truncate(if self.uniform { 1 } else { usize::MAX });
+        layouts
+    }
 }
 
 impl Pass for Fuser {
@@ -129,15 +150,20 @@ impl Pass for Fuser {
         let source = module.clone();
         for body in function_bodies(&source) {
             let mut graph = Graph::new(&source, registry, body);
-            let fuser = Self { weights: Weights::find(&graph, body, &self.filter)?, ..self.clone() };
+            let uniform = uniform::applies(&source, body, &*self.target);
+            let fuser = Self { weights: Weights::find(&graph, body, &self.filter)?, uniform, ..self.clone() };
             let [mut kernels, chains, layouts] = STAGES.map(|stage| self.filter.select(stage));
             kernels.extend((!self.own_rules.is_empty()).then_some(&offers::RULE));
             for stage in [kernels, chains, layouts] {
                 graph.sweep(&stage, &fuser);
             }
+            let is_offered =
+                |rule: &Rule<Self>| rule.info.name != CHOOSE_LAYOUTS || self.filter.allows(&rule.info);
+            let uniform = uniform && LAYOUT_RULES.iter().all(is_offered) && !graph.is_full();
             let mut estimator = Estimator::new(&graph, &*self.target);
             let selection = graph.select(|site| match site.operator.get() {
                 Some(candidate) if fuser.weights.forbid(candidate) => None,
+                _ if uniform && uniform::strays(&fuser, &graph, site) => None,
                 _ => estimator.cycles(site),
             })?;
             let mut names = Names::of(module, body);

@@ -40,6 +40,11 @@ pub trait Lower {
         None
     }
 
+    /// What the second operand is, for an op with channels that has a wish for its layout.
+    fn second_operand(&self) -> Option<SecondOperand> {
+        None
+    }
+
     /// Whether the second operand is a matrix of which each row of the first reads all, and so is worth packing.
     fn reads_panels(&self) -> bool {
         false
@@ -58,7 +63,7 @@ pub trait Lower {
     /// Emits structured ops that compute the result.
     fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value>;
 
-    /// Other ways to compute the result, where the second operand is a constant.
+    /// Other ways to compute the result.
     fn algorithms(&self, _operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
         Vec::new()
     }
@@ -67,6 +72,15 @@ pub trait Lower {
     fn as_product(&self, _operands: &[&TensorType], _weight: usize) -> Option<MatrixProduct> {
         None
     }
+}
+
+/// The second operand of an op with channels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SecondOperand {
+    /// A weight, with the axis that the result's channels follow.
+    Filters(usize),
+    /// A tensor with channels, as the first is.
+    Activation,
 }
 
 /// How fusion may treat an op.
@@ -86,6 +100,11 @@ pub enum Role {
 pub trait Algorithm {
     /// The name in reports and in a kernel's `algorithm`.
     fn name(&self) -> String;
+
+    /// Whether it is for a weight that is a constant. If not, it takes the weight as it is.
+    fn prepares(&self) -> bool {
+        true
+    }
 
     /// Emits, outside the kernel, the `graph` ops that transform the weight.
     fn prepare(&self, b: &mut Builder<'_>, weight: Value) -> Result<Value>;
@@ -179,7 +198,9 @@ pub(crate) fn lower_kernel(
             .find(|algorithm| algorithm.name() == wanted)
         {
             Some(algorithm) => {
-                prepare_weight(module, kernel, operands[1], &*algorithm)?;
+                if algorithm.prepares() {
+                    prepare_weight(module, kernel, operands[1], &*algorithm)?;
+                }
                 applied = true;
                 algorithm.lower(&mut Builder::before(module, id), &operands, &result)?
             }

@@ -67,7 +67,7 @@ pub fn pipeline(target: &str, options: &PipelineOptions) -> Vec<PassCall> {
     }
     calls.push(FoldConstants.into());
     if until >= Level::Loop {
-        calls.extend([Bufferize.into(), PlanMemory.into()]);
+        calls.extend([Bufferize::default().into(), PlanMemory.into()]);
     }
     calls
 }

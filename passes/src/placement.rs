@@ -25,7 +25,7 @@ pub(crate) struct Placement {
 }
 
 /// The tensor whose storage a value is a view of.
-fn viewed(module: &Module, mut value: Value) -> Value {
+pub(crate) fn viewed(module: &Module, mut value: Value) -> Value {
     while let Some(view) = module.producer(value).filter(|op| op.is::<View>()) {
         value = view.operands()[0];
     }

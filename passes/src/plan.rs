@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use dnnc_dialects::loops::{Alloc, Arena, ToTensor, View};
+use dnnc_dialects::loops::{Alloc, Arena, Launch, Reuse, ToTensor, View};
 use dnnc_ir::{Builder, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Value, define_pass, func};
 use dnnc_tensor::ALIGNMENT;
+use serde::{Deserialize, Serialize};
 
 define_pass! {
     /// Replaces each temporary buffer by a view of one arena, in which buffers that are never alive together overlap.
@@ -36,11 +37,40 @@ impl Pass for PlanMemory {
 /// The size of the largest set of temporaries that are alive at once in a module of the `loop` level.
 /// No arena can be smaller.
 pub fn live_bytes(module: &Module) -> usize {
-    let in_arena =
-        |op: OpRef<'_>| op.is::<View>() && module.producer(op.operands()[0]).is_some_and(OpRef::is::<Arena>);
     let Ok((entry, _)) = func::entry(module) else { return 0 };
     let temporaries = temporaries(module, entry.body(), |op| op.is::<Alloc>() || in_arena(op));
     peak(&temporaries.into_iter().map(|(_, lifetime)| lifetime).collect::<Vec<_>>())
+}
+
+fn in_arena(op: OpRef<'_>) -> bool {
+    op.is::<View>() && op.module().producer(op.operands()[0]).is_some_and(OpRef::is::<Arena>)
+}
+
+/// A temporary in the arena.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PlannedBuffer {
+    /// Where it starts.
+    pub offset: usize,
+    /// Its size.
+    pub bytes: usize,
+    /// The position of the first kernel that uses it.
+    pub first: usize,
+    /// The position of the last.
+    pub last: usize,
+}
+
+/// The temporaries in the arena of a module of the `loop` level.
+pub fn planned_buffers(module: &Module) -> Vec<PlannedBuffer> {
+    let Ok((entry, _)) = func::entry(module) else { return Vec::new() };
+    let ops = module.ops(entry.body()).enumerate();
+    let launches: Vec<usize> = ops.filter(|(_, op)| op.is::<Launch>()).map(|(time, _)| time).collect();
+    let planned = |(op, Lifetime { bytes, first, last }): (OpId, Lifetime)| {
+        let [first, last] = [first, last].map(|time| launches.partition_point(|&launch| launch < time));
+        let offset = module.op(op).get::<View>()?.offset;
+        (first <= last).then_some(PlannedBuffer { offset, bytes, first, last })
+    };
+    temporaries(module, entry.body(), in_arena).into_iter().filter_map(planned).collect()
 }
 
 /// A buffer's size, and the positions of the first and the last op that use it.
@@ -78,7 +108,7 @@ fn temporaries(
             [op].into_iter().chain(nested).flat_map(|user| user.operands().iter().map(move |x| (user, x)))
         {
             let Some(&root) = roots.get(operand) else { continue };
-            if user.is::<View>() {
+            if user.is::<View>() || user.is::<Reuse>() {
                 roots.insert(user.result(), root);
             } else if user.is::<ToTensor>() {
                 buffers[root] = None;

@@ -43,6 +43,11 @@ pub trait Target: Send + Sync {
         Vec::new()
     }
 
+    /// The layout for a convolution's weight that is no constant, whose `axis` the result's channels follow.
+    fn filters(&self, _ty: &TensorType, _axis: usize) -> Option<Layout> {
+        None
+    }
+
     /// The best way that it knows to run a kernel, or `None` if it cannot run it.
     ///
     /// Fusion asks this of every candidate, so the cost that chooses a kernel is that of the very

@@ -4,6 +4,7 @@
 //! constants here. So every backend can run one, and a backend's own passes can go between these.
 
 mod boundary;
+mod layout;
 mod loss;
 mod mode;
 mod optimizer;
@@ -13,6 +14,7 @@ use dnnc_dialects::tensor::View;
 use dnnc_ir::{Module, PassCall, PassOptions, PassRegistry, Scalar, TensorType, Value, define_pass};
 
 pub use self::boundary::Boundary;
+pub use self::layout::LayOutWeights;
 pub use self::loss::{AddLoss, Loss};
 pub use self::mode::{Statistics, TrainMode};
 pub use self::optimizer::{AddOptimizer, Optimizer};
@@ -31,6 +33,9 @@ pub const STEP: &str = "step:number";
 pub const SEED: &str = "step:seed";
 /// The `f32` input that holds the learning rate.
 pub const RATE: &str = "step:rate";
+
+/// What an optimiser keeps for a weight: the inputs `momentum:NAME` and `square:NAME`.
+const MOMENTS: [&str; 2] = ["momentum", "square"];
 
 /// What a result is to the input that it is named after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,11 +134,14 @@ pub(crate) fn state(module: &Module) -> Vec<(Value, Value)> {
     boundary.results.iter().filter_map(pair).collect()
 }
 
-/// The shape of an input of a step, and the layout that it is stored in.
-pub fn state_type(module: &Module, input: Value) -> &TensorType {
-    let views =
-        module.users(input).filter(|user| user.is::<View>()).map(|view| module.tensor_type(view.result()));
-    views.into_iter().find(|ty| ty.encoding().is_some()).unwrap_or(module.tensor_type(input))
+/// The shape of an input of a step, and the layout that it is stored in. A moment is stored as its weight is.
+pub fn state_type<'m>(module: &'m Module, boundary: &Boundary, name: &str) -> Option<&'m TensorType> {
+    let laid_out = |name: &str| {
+        let views = module.users(boundary.input(name)?).filter(|user| user.is::<View>());
+        views.map(|view| module.tensor_type(view.result())).find(|ty| ty.encoding().is_some())
+    };
+    let weight = name.split_once(':').filter(|(kind, _)| MOMENTS.contains(kind)).map(|(_, weight)| weight);
+    laid_out(name).or_else(|| laid_out(weight?)).or_else(|| Some(module.tensor_type(boundary.input(name)?)))
 }
 
 pub(crate) fn register(passes: &mut PassRegistry) {

@@ -131,6 +131,10 @@ impl Signature {
     /// each. It allocates only for those.
     pub fn prepare(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<(), RunError> {
         self.check_inputs(inputs)?;
+        self.prepare_outputs(outputs)
+    }
+
+    pub(crate) fn prepare_outputs(&self, outputs: &mut [Tensor]) -> Result<(), RunError> {
         if outputs.len() != self.outputs.len() {
             return Err(RunError::OutputCount { expected: self.outputs.len(), found: outputs.len() });
         }

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use dnnc_dialects::loops::{Arena, Constant, Launch};
 use dnnc_dialects::tensor::{Generic, Kernel, KernelInfo, Layout};
 use dnnc_ir::{Module, OpRef, Value};
+use dnnc_passes::PlannedBuffer;
 use dnnc_passes::stage::Work;
 
 use super::{KernelReport, Placement, Report, every, kernel_name};
@@ -18,6 +19,7 @@ pub(super) struct Survey {
     choices: HashMap<String, Choices>,
     arena_bytes: usize,
     live_bytes: usize,
+    buffers: Vec<PlannedBuffer>,
     weight_bytes: usize,
 }
 
@@ -65,6 +67,7 @@ impl Survey {
 
         if let Some((_, arena)) = every::<Arena>(module, top).next() {
             (self.arena_bytes, self.live_bytes) = (arena.bytes, dnnc_passes::live_bytes(module));
+            self.buffers = dnnc_passes::planned_buffers(module);
         }
         let weights = every::<Constant>(module, top).map(|(_, weight)| weight.value.0.bytes().len());
         self.weight_bytes = weights.reduce(|a, b| a + b).unwrap_or(self.weight_bytes);
@@ -72,6 +75,11 @@ impl Survey {
 
     /// Adds what was seen of the whole model or of a part, which `target` runs.
     pub fn add_to(mut self, report: &mut Report, part: Option<usize>, target: &str) {
+        for mut buffer in self.buffers {
+            buffer.offset += report.arena_bytes;
+            [buffer.first, buffer.last] = [buffer.first, buffer.last].map(|at| report.kernels.len() + at);
+            report.buffers.push(buffer);
+        }
         for (KernelInfo { name, algorithm, format, reason }, nodes) in self.kernels {
             let Choices { operands, result, schedules, work } =
                 self.choices.remove(&name).unwrap_or_default();

@@ -157,20 +157,19 @@ impl Trainer {
 
     /// The weights and running statistics as they now are, in the model's order and shapes.
     pub fn weights(&self) -> Result<Vec<(String, Tensor)>> {
-        self.checked(self.state.weights()?)
+        self.check_state().and_then(|()| self.state.weights())
     }
 
     /// Writes the model with its weights as they now are. All else in it stays as it was.
     pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result {
-        let weights = self.weights()?;
-        let weight =
-            |name: &str| weights.iter().find(|(other, _)| other == name).map(|(_, weight)| weight.clone());
+        self.check_state()?;
+        let weight = |name: &str| self.state.weight(name).map_err(std::io::Error::other);
         Ok(write_whole(path, |out| self.template.write(out, weight))?)
     }
 
     /// Writes all that [`Trainer::resume`] needs. State that is not finite is refused, so the file keeps the last good one.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result {
-        let state = self.checked(self.state.all()?)?;
+        let state = self.check_state().and_then(|()| self.state.all())?;
         Checkpoint { settings: self.settings(), progress: self.progress.clone(), state }.save(path.as_ref())
     }
 
@@ -224,24 +223,13 @@ impl Trainer {
         settings.into_iter().map(|(what, value)| (what.into(), value)).collect()
     }
 
-    fn checked(&self, tensors: Vec<(String, Tensor)>) -> Result<Vec<(String, Tensor)>> {
+    fn check_state(&self) -> Result {
         self.failure.clone().map_or(Ok(()), Err)?;
-        match tensors.iter().find(|(_, tensor)| !is_finite(tensor)) {
-            Some((name, _)) => {
-                Err(self.diverged(format!("'{name}'"), self.progress.steps.saturating_sub(1)).into())
-            }
-            None => Ok(tensors),
-        }
+        let diverged = |name| self.diverged(format!("'{name}'"), self.progress.steps.saturating_sub(1));
+        Ok(self.state.not_finite().map(diverged).map_or(Ok(()), Err)?)
     }
 
     fn diverged(&self, what: String, step: u64) -> TrainError {
         TrainError::Diverged { what, step: step + 1, epoch: step as usize / self.steps_per_epoch() + 1 }
-    }
-}
-
-fn is_finite(tensor: &Tensor) -> bool {
-    match tensor.as_slice::<f32>() {
-        Ok(elements) => elements.iter().all(|element| element.is_finite()),
-        Err(_) => tensor.iter().all(|element| element.to_f64().is_finite()),
     }
 }

@@ -69,7 +69,7 @@ fn execute(command: &ModelCommand, worker: &Runner) -> Result<Reply> {
             bench::bench(model, &inputs, &options, dnnc::Bench { duration: *seconds, kernels: *kernels })
         }
         ModelCommand::Profile { profile, .. } => profile.run(&common.model, model, &inputs, &options),
-        ModelCommand::Inspect { .. } => inspect::inspect(model, &inputs, &options),
+        ModelCommand::Inspect { plan, .. } => inspect::inspect(model, &inputs, &options, plan.as_deref()),
         ModelCommand::Tune { seconds, trials, runners, .. } => {
             let limits = tune::Limits { start, duration: *seconds, trials: *trials };
             tune::tune(model, &inputs, &options, limits, runners.or(worker))

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT, unplaced};
-use dnnc_ir::{Module, Result, Verdict};
+use dnnc_ir::{Module, PassCall, Result, Verdict};
 use dnnc_passes::cpu::CpuTarget;
-use dnnc_passes::{HardwareOption, Target, TargetOptions};
+use dnnc_passes::train::{LayOutWeights, StepOptions};
+use dnnc_passes::{Bufferize, HardwareOption, PipelineOptions, Target, TargetOptions};
 use dnnc_runtime::host::{self, HostExecutable, Program};
 use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
 
@@ -44,6 +45,18 @@ impl Backend for HostBackend {
             l3_bytes: l3,
             threads: threads(options),
         }))
+    }
+
+    fn pipeline(&self, options: &PipelineOptions) -> Vec<PassCall> {
+        let (plain, in_place) = (PassCall::from(Bufferize::default()), Bufferize { in_place: true });
+        let calls = dnnc_passes::pipeline(self.name(), options).into_iter();
+        calls.map(|call| if call == plain { in_place.clone().into() } else { call }).collect()
+    }
+
+    fn training_pipeline(&self, step: &StepOptions, options: &TargetOptions) -> Verdict<Vec<PassCall>> {
+        let lay_out = LayOutWeights { target: self.name().into(), hardware: options.clone() };
+        let lay_out = Vec::from_iter(step.optimizer.map(|_| lay_out.into()));
+        Ok([step.forward(), step.backward(), lay_out, step.update()].concat())
     }
 
     fn tuning_key(&self, options: &TargetOptions) -> Verdict<String> {

@@ -1,6 +1,6 @@
 //! Makes the program that the runtime takes, with a function to be compiled for each phase of each kernel.
 
-use dnnc_backend::{Call, Entry, scratch};
+use dnnc_backend::{Call, Entry, Function, scratch};
 use dnnc_dialects::loops::Parallel;
 use dnnc_ir::{Module, OpRef, Result, Value};
 use dnnc_runtime::host::{Kernel, Phase, Program};
@@ -17,6 +17,8 @@ pub(crate) struct PhaseFunction<'m> {
     pub(crate) symbol: String,
     pub(crate) parallel: OpRef<'m>,
     pub(crate) tasks: usize,
+    /// The positions of the arguments that may be the same memory.
+    pub(crate) aliased: Vec<usize>,
     /// The buffers that it allocates, each with its offset in the thread's scratch memory.
     pub(crate) scratch: Vec<(Value, usize)>,
 }
@@ -29,7 +31,7 @@ impl<'m> Plan<'m> {
         for (function, phases) in entry.functions.iter().zip(&mut phases) {
             for op in module.ops(function.op.body()) {
                 if let Some(parallel) = op.get() {
-                    phases.push(plan.phase(function.symbol(plan.functions.len()), op, parallel)?);
+                    phases.push(plan.phase(function, op, parallel)?);
                 }
             }
         }
@@ -44,6 +46,7 @@ impl<'m> Plan<'m> {
             signature: entry.signature,
             constants: entry.constants,
             arena_bytes: entry.arena_bytes,
+            in_place: entry.in_place,
             kernels: entry.calls.into_iter().map(kernel).collect(),
             ..plan.program
         };
@@ -52,7 +55,7 @@ impl<'m> Plan<'m> {
 
     fn phase(
         &mut self,
-        symbol: String,
+        function: &Function<'_>,
         parallel: OpRef<'m>,
         &Parallel { tasks, items }: &Parallel,
     ) -> Result<Phase> {
@@ -66,7 +69,8 @@ impl<'m> Plan<'m> {
         }
         let (scratch, bytes) = scratch(parallel)?;
         self.program.scratch_bytes = self.program.scratch_bytes.max(bytes);
-        self.functions.push(PhaseFunction { symbol: symbol.clone(), parallel, tasks, scratch });
+        let (symbol, aliased) = (function.symbol(self.functions.len()), function.aliased.clone());
+        self.functions.push(PhaseFunction { symbol: symbol.clone(), parallel, tasks, aliased, scratch });
         Ok(Phase { symbol, tasks })
     }
 }

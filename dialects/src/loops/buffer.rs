@@ -86,6 +86,25 @@ impl Op for Alloc {
 }
 
 define_op! {
+    /// A new buffer with undefined contents, which may lie where its operand does.
+    ///
+    /// One kernel writes it. That kernel may read an element of the operand before it writes the same element
+    /// of this buffer, and nothing reads the operand later.
+    pub struct Reuse = "loop.reuse";
+}
+
+impl Op for Reuse {
+    fn infer(&self, types: &[Type]) -> Verdict<Results> {
+        let [donor] = operands(types)?;
+        Ok(donor.buffer()?.into())
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Read
+    }
+}
+
+define_op! {
     /// The bytes in which the memory plan has placed all temporary buffers.
     pub struct Arena = "loop.arena" {
         /// How many.

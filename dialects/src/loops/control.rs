@@ -12,7 +12,8 @@ fn check_region(op: OpRef<'_>, region: RegionId, arguments: &[Type]) -> Verdict 
 }
 
 define_op! {
-    /// Runs a kernel function on buffers. One that it writes overlaps none of the others.
+    /// Runs a kernel function on buffers. One that it writes overlaps none of the others, but for
+    /// the one that it [reuses](super::Reuse).
     pub struct Launch = "loop.launch" {
         /// The function's name. Several kernels may share a function.
         callee: String,

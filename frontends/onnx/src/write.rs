@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use dnnc_ir::Tensor;
+use dnnc_ir::{Tensor, TensorType};
 use prost::Message;
 use prost::encoding::{self, DecodeContext, WireType};
 
@@ -53,15 +53,16 @@ impl Skeleton {
 /// What it takes to write a model back: all of it but the weights that will have changed.
 pub struct Template {
     skeleton: Arc<Skeleton>,
-    /// `None` is a weight that the caller will give.
-    initializers: Vec<(String, Option<Tensor>)>,
+    /// Each with its value, unless that is a weight that the caller will give.
+    initializers: Vec<(String, TensorType, Option<Tensor>)>,
 }
 
 impl OnnxModel {
     /// The model without the initializers that `changes` names, so that it does not keep their old values alive.
     pub fn template(&self, changes: impl Fn(&str) -> bool) -> Template {
-        let entry =
-            |(name, value): (&str, &Tensor)| (name.to_string(), (!changes(name)).then(|| value.clone()));
+        let entry = |(name, value): (&str, &Tensor)| {
+            (name.to_string(), TensorType::of(value), (!changes(name)).then(|| value.clone()))
+        };
         Template { skeleton: self.skeleton.clone(), initializers: self.initializers().map(entry).collect() }
     }
 }
@@ -74,32 +75,38 @@ fn heading(number: u32, len: usize) -> Vec<u8> {
     bytes
 }
 
+/// The bytes of an initializer that come before its elements, and the number of all its bytes.
+fn introduction(name: &str, ty: &TensorType) -> (Vec<u8>, usize) {
+    let description = proto::Tensor {
+        dims: ty.shape().iter().map(|&size| size as i64).collect(),
+        data_type: tensor::code(ty.dtype()),
+        name: name.into(),
+        ..proto::Tensor::default()
+    };
+    let elements = ty.len() * ty.dtype().size();
+    let fields = [description.encode_to_vec(), heading(RAW_DATA, elements)].concat();
+    let bytes = [heading(INITIALIZER, fields.len() + elements), fields].concat();
+    let len = bytes.len() + elements;
+    (bytes, len)
+}
+
 impl Template {
-    /// Writes the model as one file, with the values that `weight` gives for those that were left out.
-    pub fn write(&self, out: &mut dyn Write, weight: impl Fn(&str) -> Option<Tensor>) -> io::Result<()> {
-        let mut initializers = Vec::new();
-        for (name, kept) in &self.initializers {
-            let value = kept.clone().or_else(|| weight(name));
-            let value = value.ok_or_else(|| io::Error::other(format!("the weight '{name}' has no value")))?;
-            let description = proto::Tensor {
-                dims: value.shape().iter().map(|&size| size as i64).collect(),
-                data_type: tensor::code(value.dtype()),
-                name: name.clone(),
-                ..proto::Tensor::default()
-            };
-            let fields = [description.encode_to_vec(), heading(RAW_DATA, value.bytes().len())].concat();
-            initializers
-                .push(([heading(INITIALIZER, fields.len() + value.bytes().len()), fields].concat(), value));
-        }
+    /// Writes the model as one file. `weight` is asked for those that were left out, one at a time.
+    pub fn write(&self, out: &mut dyn Write, weight: impl Fn(&str) -> io::Result<Tensor>) -> io::Result<()> {
         let Skeleton { model, graph } = &*self.skeleton;
-        let len = graph.len()
-            + initializers.iter().map(|(head, value)| head.len() + value.bytes().len()).sum::<usize>();
+        let heads: Vec<_> = self.initializers.iter().map(|(name, ty, _)| introduction(name, ty)).collect();
+        let len = graph.len() + heads.iter().map(|(_, len)| len).sum::<usize>();
         if model.len() + len > MAX_BYTES {
             return Err(io::Error::other("the model is over 2 GiB, which one ONNX file cannot hold"));
         }
         [model, &heading(GRAPH, len), graph].into_iter().try_for_each(|bytes| out.write_all(bytes))?;
-        initializers
-            .iter()
-            .try_for_each(|(head, value)| out.write_all(head).and_then(|()| out.write_all(value.bytes())))
+        for ((name, ty, kept), (head, _)) in self.initializers.iter().zip(heads) {
+            let value = kept.clone().map_or_else(|| weight(name), Ok)?;
+            if TensorType::of(&value) != *ty {
+                return Err(io::Error::other(format!("the weight '{name}' is no longer {ty}")));
+            }
+            out.write_all(&head).and_then(|()| out.write_all(value.bytes()))?;
+        }
+        Ok(())
     }
 }

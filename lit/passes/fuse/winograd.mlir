@@ -14,7 +14,7 @@ func.func @large(%x: !image) -> !image {
 }
 
 // CHECK-LABEL: @computed_weight
-// CHECK-NOT:   winograd F
+// CHECK:       algorithm = "winograd F({{.x.}},3x3) at run time"
 func.func @computed_weight(%x: !image, %w: !weight) -> !image {
   %y = graph.conv %x, %w {pads = [1, 1, 1, 1]}
   func.return %y

@@ -1,5 +1,7 @@
 //! Runs the nests of a kernel together, a piece at a time, so that what passes between them stays in cache.
 
+use std::borrow::Cow;
+
 use dnnc_dialects::tensor::{Axis, LoopKind};
 
 use super::order::{self, Order, to_loop};
@@ -10,9 +12,29 @@ use crate::stage::{Buffer, BufferKind, Nest, Stages};
 
 /// The cycles that handing out a task takes.
 const TASK_CYCLES: f64 = 100.0;
+/// The most nests that run by themselves before those that share.
+const MAX_APART: usize = 4;
+
+/// The first nest from which all can share their loops, and the best way to.
+pub(super) fn longest_tail(cpu: &CpuTarget, kernel: &Stages) -> Option<(usize, Estimate)> {
+    let mut tail = Cow::Borrowed(kernel);
+    for (first, stage) in
+        kernel.stages.iter().enumerate().take(kernel.stages.len().saturating_sub(1).min(MAX_APART + 1))
+    {
+        if let Some(estimate) = best(cpu, &tail) {
+            return Some((first, estimate));
+        }
+        // To the nests that are left, what this one has made is an operand.
+        let (made, tail) = (stage.as_nest()?.output(), tail.to_mut());
+        (tail.buffers[made].kind == BufferKind::Temporary).then_some(())?;
+        tail.buffers[made].kind = BufferKind::Operand;
+        tail.stages.remove(0);
+    }
+    None
+}
 
 /// The best way to share the loops of all of a kernel's nests, if there is one.
-pub(super) fn best(cpu: &CpuTarget, kernel: &Stages) -> Option<Estimate> {
+fn best(cpu: &CpuTarget, kernel: &Stages) -> Option<Estimate> {
     let nests: Vec<&Nest> = kernel.nests().collect();
     let is_open = |nest: &&Nest| nest.schedule.is_none() && !nest.extents.contains(&0);
     if nests.len() < 2 || nests.len() < kernel.stages.len() || !nests.iter().all(is_open) {

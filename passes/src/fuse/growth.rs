@@ -1,9 +1,11 @@
 //! The rules that grow candidates, backwards from the op that gives the result.
 //!
 //! A candidate absorbs an op only if all of that op's consumers are in it already, so nothing is computed
-//! twice and no cycle can form. Views are the exception, since they compute nothing.
+//! twice and no cycle can form. Views are the exception, since they compute nothing, and so is a deviation from
+//! a mean.
 
-use dnnc_dialects::graph::Constant;
+use dnnc_dialects::graph::{Constant, Elementwise};
+use dnnc_dialects::scalar::Function;
 use dnnc_ir::{OpId, OpRef, TensorType, Value};
 
 use super::candidate::{Candidate, inputs, lowering, role};
@@ -90,8 +92,9 @@ impl<'g, 'm> Group<'g, 'm> {
         let source = self.graph.source;
         let fits = |lower: &dyn Lower| lower.role() == wanted && !lower.is_barrier();
         let op = source.producer(input).filter(|&op| lowering(self.graph, op).is_some_and(fits))?;
-        let private =
-            wanted == Role::View || source.users(input).all(|user| self.members.contains(&user.id()));
+        let private = wanted == Role::View
+            || source.users(input).all(|user| self.members.contains(&user.id()))
+            || is_cheaper_than_stored(op);
         (private && self.members.len() < MAX_MEMBERS && !self.graph.is_constant(self.graph.class(input)))
             .then_some(op)
     }
@@ -151,6 +154,15 @@ impl<'g, 'm> Group<'g, 'm> {
     }
 }
 
+/// Whether an op is a difference of a tensor that is in memory anyway and a much smaller one, as a deviation from
+/// a mean is. Each consumer then does better to compute it again than to read it.
+fn is_cheaper_than_stored(op: OpRef<'_>) -> bool {
+    let (module, Some(Elementwise(Function::Sub))) = (op.module(), op.get()) else { return false };
+    let len = |value: Value| module.tensor_type(value).len();
+    let [whole, small] = [op.operands()[0], op.operands()[1]];
+    len(whole) == len(op.result()) && 16 * len(small) <= len(whole) && module.uses(whole).len() > 1
+}
+
 /// Cutting a run of element-wise ops only ever adds traffic, so where runs are fused, their parts are not offered.
 pub(super) fn outline(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
     let runs_fuse = || {
@@ -207,10 +219,12 @@ pub(super) fn fuse_views(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Eq
 pub(super) fn algorithms(family: &str, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
     let offers = Group::of(graph, site).and_then(|(group, candidate)| {
         let anchor = candidate.anchor(graph)?;
-        anchor.operands().get(1).filter(|&&weight| graph.is_constant(graph.class(weight)))?;
+        let is_constant = graph.is_constant(graph.class(*anchor.operands().get(1)?));
         let types = group.operand_types(anchor);
         let variants = lowering(graph, anchor)?.algorithms(&types).into_iter();
-        let variants = variants.filter(move |algorithm| algorithm.name().starts_with(family));
+        let variants = variants.filter(move |algorithm| {
+            algorithm.name().starts_with(family) && algorithm.prepares() == is_constant
+        });
         Some(variants.map(|algorithm| Candidate { algorithm: algorithm.name(), ..candidate.clone() }))
     });
     site.equals(offers.into_iter().flatten().map(|variant| Term::new(variant, site.children.iter().copied())))

@@ -12,10 +12,10 @@ use dnnc_ir::{Op, TensorType};
 use super::Fuser;
 use super::candidate::{Candidate, lowering};
 use crate::eqsat::{Equality, Graph, Id, Site, Term};
-use crate::lower::{Lower, SPARSE};
+use crate::lower::{Lower, SPARSE, SecondOperand};
 
 /// Whether a layout that suits a tensor puts every element where row-major order does.
-fn changes_nothing(layout: &Layout, ty: &TensorType) -> bool {
+pub(super) fn changes_nothing(layout: &Layout, ty: &TensorType) -> bool {
     let outer = layout.order.iter().map(|&axis| (axis, false));
     let parts = outer
         .chain(layout.blocks.iter().map(|block| (block.axis, true)))
@@ -74,6 +74,13 @@ fn channels<'m>(fuser: &Fuser, graph: &Graph<'m>, candidate: &Candidate) -> Opti
     Some((input, lowering(graph, anchor)?.channel_axis(input).or_else(points)?))
 }
 
+/// The second operand of a candidate's anchor, if the anchor has a wish for its layout.
+pub(super) fn second_operand(graph: &Graph<'_>, candidate: &Candidate) -> Option<(Id, SecondOperand)> {
+    let anchor = candidate.anchor(graph)?;
+    let kind = lowering(graph, anchor)?.second_operand()?;
+    Some((graph.class(anchor.operands()[1]), kind))
+}
+
 /// The ways in which a row-major candidate can give its result in `layout`.
 fn variants(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>, layout: &Layout) -> Vec<Term> {
     let Some(candidate) = row_major_candidate(graph, site) else { return Vec::new() };
@@ -90,26 +97,35 @@ fn variants(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>, layout: &Layout) -
     };
     // The anchor's input has a layout of its own. The epilogue's operands follow the result.
     let main = site.children.iter().position(|&class| graph.ty(class) == input && !graph.is_constant(class));
+    let second = second_operand(graph, candidate);
+    let is_second = |class: Id| second.is_some_and(|(operand, _)| graph.same(class, operand));
     let with_input = |own: Layout| {
         variant(&|at, class| match graph.ty(class) {
             _ if Some(at) == main => own.clone(),
+            ty if is_second(class) => match second {
+                Some((_, SecondOperand::Filters(axis))) => {
+                    fuser.target.filters(ty, axis).unwrap_or(Layout::row_major(ty.rank()))
+                }
+                _ => own.clone(),
+            },
             ty if ty.shape() == candidate.result.shape() => layout.clone(),
+            ty if ty.shape() == input.shape() => own.clone(),
             ty => Layout::row_major(ty.rank()),
         })
     };
-    fuser
-        .target
-        .layouts(input, axis)
-        .into_iter()
-        .chain([Layout::row_major(input.rank())])
-        .map(with_input)
-        .collect()
+    fuser.layouts(input, axis).into_iter().chain([Layout::row_major(input.rank())]).map(with_input).collect()
 }
 
 pub(super) fn choose_layouts(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
     if let Some((class, layout)) = demand(graph, site) {
         let mut equalities =
             site.equals(graph.nodes(class).flat_map(|producer| variants(fuser, graph, producer, layout)));
+        // State is stored in a layout of its own, from which any other is one copy away, or none.
+        let states = graph.find::<Pack>(class).map(|(_, x)| x[0]).filter(|&x| is_stored_input(graph, x));
+        equalities.extend(site.equals(states.map(|state| match Layout::of(graph.ty(state)) == *layout {
+            true => state.into(),
+            false => Term::new(Pack { layout: layout.clone() }, [state]),
+        })));
         equalities.push(Equality(class.into(), to_row_major(layout.order.len(), site.class.into())));
         return equalities;
     }
@@ -119,11 +135,17 @@ pub(super) fn choose_layouts(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -
         return Vec::new();
     };
     let result = graph.ty(site.class);
-    let others =
-        fuser.target.layouts(result, axis).into_iter().map(|layout| stored(graph, site.class, &layout));
+    let others = fuser.layouts(result, axis).into_iter().map(|layout| stored(graph, site.class, &layout));
     let converted =
         others.filter(|term| matches!(term, Term::Apply(..))).map(|term| to_row_major(result.rank(), term));
     site.equals(variants(fuser, graph, site, &Layout::row_major(result.rank())).into_iter().chain(converted))
+}
+
+/// Whether a class is a view that the source has of an input.
+fn is_stored_input(graph: &Graph<'_>, class: Id) -> bool {
+    let view =
+        graph.origin(class).and_then(|value| graph.source.producer(value)).filter(|op| op.is::<View>());
+    view.is_some_and(|view| graph.source.producer(view.operands()[0]).is_none())
 }
 
 fn to_row_major(rank: usize, tensor: Term) -> Term {

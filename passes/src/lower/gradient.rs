@@ -8,11 +8,25 @@ use dnnc_ir::{AffineExpr, AffineMap, Builder, DType, Result, Scalar, TensorType,
 use super::body::{Body, Structured, dims};
 use super::linear::contract;
 use super::phases::Phases;
-use super::{Lower, Role};
+use super::winograd::{Unknown, Winograd};
+use super::{Algorithm, Lower, Role, SecondOperand};
 
 impl Lower for ConvGradient {
     fn role(&self) -> Role {
         Role::Anchor
+    }
+
+    fn channel_axis(&self, _: &TensorType) -> Option<usize> {
+        Some(1)
+    }
+
+    fn second_operand(&self) -> Option<SecondOperand> {
+        Some(SecondOperand::Activation)
+    }
+
+    fn algorithms(&self, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
+        let window = self.window().ok().filter(|_| self.groups == 1).unwrap_or_default();
+        Winograd::variants(Unknown::Weight, &window, &self.offsets, operands)
     }
 
     /// The iterators are the result's axes, and then the gradient's but for its filters.

@@ -8,8 +8,8 @@ use dnnc_ir::{AffineExpr, AffineMap, Builder, Op, Result, Results, Scalar, Tenso
 use super::body::{Structured, broadcast_index, dims};
 use super::gemm::Gemm;
 use super::phases::Phases;
-use super::winograd::Winograd;
-use super::{Algorithm, Lower, MatrixProduct, Role};
+use super::winograd::{Unknown, Winograd};
+use super::{Algorithm, Lower, MatrixProduct, Role, SecondOperand};
 
 /// Emits the sum of the products of two operands, in the type in which sums are kept.
 pub(super) fn contract(b: &mut Builder<'_>, op: Generic, operands: &[Value], result: &TensorType) -> Value {
@@ -84,6 +84,10 @@ impl Lower for Conv {
         Some(1)
     }
 
+    fn second_operand(&self) -> Option<SecondOperand> {
+        Some(SecondOperand::Filters(0))
+    }
+
     /// A depthwise convolution is.
     fn is_memory_bound(&self, operands: &[&TensorType]) -> bool {
         operands[1].shape()[1] == 1 && self.groups > 1
@@ -117,7 +121,9 @@ impl Lower for Conv {
     }
 
     fn algorithms(&self, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
-        let winograd = Winograd::variants(self, operands).into_iter().map(|variant| Box::new(variant) as _);
+        let window = self.window(operands[1].shape()).ok().filter(|_| self.groups == 1).unwrap_or_default();
+        let padding: Vec<i64> = window.iter().map(|axis| axis.low as i64).collect();
+        let winograd = Winograd::variants(Unknown::Output, &window, &padding, operands).into_iter();
         winograd.chain(Gemm::new(self, operands).map(|gemm| Box::new(gemm) as _)).collect()
     }
 
@@ -150,6 +156,15 @@ impl Lower for ConvTranspose {
 
     fn channel_axis(&self, _: &TensorType) -> Option<usize> {
         Some(1)
+    }
+
+    fn second_operand(&self) -> Option<SecondOperand> {
+        Some(SecondOperand::Filters(1))
+    }
+
+    fn algorithms(&self, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
+        let window = self.window(operands[1].shape()).ok().filter(|_| self.groups == 1).unwrap_or_default();
+        Winograd::variants(Unknown::Input, &window, &self.offsets, operands)
     }
 
     /// The iterators are the batch, the filter, the steps and the phases; then the depth and the taps.

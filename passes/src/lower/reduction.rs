@@ -73,9 +73,10 @@ impl Lower for Reduce {
         Role::Anchor
     }
 
-    /// Only a global pool has channels.
+    /// Only a global pool has channels, and a sum for each channel of a batch.
     fn channel_axis(&self, input: &TensorType) -> Option<usize> {
-        (input.rank() > 3 && self.axes.iter().copied().eq(2..input.rank())).then_some(1)
+        (input.rank() > 3 && self.axes.iter().copied().filter(|&axis| axis != 0).eq(2..input.rank()))
+            .then_some(1)
     }
 
     fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {

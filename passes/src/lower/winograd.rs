@@ -1,95 +1,192 @@
-//! Winograd's convolution, as three structured ops that can share their loop over tiles.
+//! Winograd's convolution, as structured ops that can share a loop.
 //!
 //! Each tile of the input is transformed; each position in a transformed tile takes part in one matrix
 //! product over the channels; and each tile of products is transformed back into a tile of the result.
+//! A weight that is no constant is transformed in the kernel too. The gradient of the weight is the same
+//! computation, transposed: its products sum over the tiles.
 
+mod tiles;
 mod transform;
 
-use dnnc_dialects::graph::{self, Conv, WindowAxis};
-use dnnc_dialects::scalar::Combiner;
+use dnnc_dialects::graph::{self, WindowAxis};
+use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_dialects::tensor::Generic;
 use dnnc_ir::{AffineExpr, AffineMap, Builder, DType, Result, Scalar, Tensor, TensorType, Value};
 
+use self::tiles::{Matrices, Stack, Tiles, Transforms};
 use self::transform::Transform;
 use super::Algorithm;
-use super::body::{Body, Structured};
-use super::linear::contract;
+use super::body::Structured;
 
 /// With fewer channels or filters than this, the transforms cost more than the products save.
 const MIN_CHANNELS: usize = 16;
 
+/// Which of a convolution's three tensors is computed from the other two.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unknown {
+    Output,
+    /// As a transposed convolution does.
+    Input,
+    Weight,
+}
+
 /// Winograd's algorithm for one two-dimensional convolution.
 pub(super) struct Winograd {
-    window: [WindowAxis; 2],
-    transforms: [Transform; 2],
+    unknown: Unknown,
+    /// Whether the weight is a constant, and so is transformed when compiling.
+    prepared: bool,
+    /// How far before its outputs a tile of the first operand starts.
+    shift: [i64; 2],
+    transforms: Transforms,
 }
 
 impl Winograd {
-    /// The variants that apply to a convolution.
-    pub fn variants(conv: &Conv, operands: &[&TensorType]) -> Vec<Self> {
-        let weight = operands[1];
-        let window =
-            conv.window(weight.shape()).ok().and_then(|window| <[WindowAxis; 2]>::try_from(window).ok());
-        let dense = conv.groups == 1 && weight.shape()[..2].iter().all(|&size| size >= MIN_CHANNELS);
-        let Some(window) = window.filter(|_| dense && weight.dtype() == DType::F32) else {
-            return Vec::new();
-        };
-        if window.iter().any(|axis| axis.stride > 1 || axis.dilation > 1)
-            || window.iter().all(|axis| axis.size == 1)
-        {
+    /// The variants for a convolution with no groups, whose input has that padding before each axis.
+    pub fn variants(
+        unknown: Unknown,
+        window: &[WindowAxis],
+        padding: &[i64],
+        operands: &[&TensorType],
+    ) -> Vec<Box<dyn Algorithm>> {
+        let (first, second) = (operands[0], operands[1]);
+        let other_channels = second.shape()[usize::from(unknown != Unknown::Output)];
+        let applies = window.len() == 2
+            && first.shape()[1].min(other_channels) >= MIN_CHANNELS
+            && operands.iter().all(|operand| operand.dtype() == DType::F32 && !operand.is_empty())
+            && window.iter().all(|axis| axis.stride == 1 && axis.dilation == 1)
+            && window.iter().any(|axis| axis.size > 1);
+        if !applies {
             return Vec::new();
         }
-        let variant = |&points: &usize| {
-            let [rows, columns] = window.map(|axis| Transform::new(axis.size, points));
-            Some(Self { window, transforms: [rows?, columns?] })
+        // A transposed convolution is one with its taps reversed.
+        let shift = [0, 1].map(|axis| match unknown {
+            Unknown::Input => window[axis].size as i64 - 1 - padding[axis],
+            _ => padding[axis],
+        });
+        let transforms = |&points: &usize| {
+            let [rows, columns] = [0, 1].map(|axis| Transform::new(window[axis].size, points));
+            Some(Transforms([rows?, columns?]))
         };
         // The rounding errors of the two axes multiply, so 8 points are accurate enough only along one.
         let sizes: &[usize] = if window.iter().any(|axis| axis.size == 1) { &[4, 6, 8] } else { &[4, 6] };
-        sizes.iter().filter_map(variant).collect()
+        let ways: &[bool] = if unknown == Unknown::Weight { &[false] } else { &[true, false] };
+        let variants = sizes.iter().filter_map(transforms).flat_map(|transforms| {
+            ways.iter().map(move |&prepared| Self {
+                unknown,
+                prepared,
+                shift,
+                transforms: transforms.clone(),
+            })
+        });
+        variants.map(|variant| Box::new(variant) as _).collect()
     }
 
-    /// The positions, in row-major order, of a tile whose sides `side` gives.
-    fn tile(&self, side: impl Fn(&Transform) -> usize) -> Vec<[usize; 2]> {
-        let [rows, columns] = self.transforms.each_ref().map(side);
-        (0..rows).flat_map(|row| (0..columns).map(move |column| [row, column])).collect()
+    /// The taps of the weight, in the order in which they meet a window of the first operand.
+    fn taps(&self) -> Vec<[usize; 2]> {
+        let mut taps = self.transforms.tile(Transform::taps);
+        if self.unknown == Unknown::Input {
+            taps.reverse();
+        }
+        taps
     }
 
-    /// Applies a transform down the columns of a tile, and then along its rows.
-    fn separably(
-        &self,
-        b: &mut Body<'_, '_>,
-        tile: &[Value],
-        apply: fn(&Transform, &mut Body<'_, '_>, &[Value]) -> Vec<Value>,
-    ) -> Vec<Value> {
-        let [down, along] = &self.transforms;
-        let column = |at: usize| tile.iter().skip(at).step_by(along.inputs()).copied().collect::<Vec<_>>();
-        let columns: Vec<Vec<Value>> = (0..along.inputs()).map(|at| apply(down, b, &column(at))).collect();
-        let row = |at: usize| columns.iter().map(|column| column[at]).collect::<Vec<_>>();
-        (0..columns[0].len()).flat_map(|at| apply(along, b, &row(at))).collect()
+    /// Each tap of a weight, where the iterators are the first operand's channel and the result's.
+    fn in_weight(&self) -> Vec<AffineMap> {
+        let channels = if self.unknown == Unknown::Input { [0, 1] } else { [1, 0] }.map(AffineExpr::dim);
+        let tap = |tap: [usize; 2]| channels.iter().cloned().chain(tap.map(|at| (at as i64).into()));
+        self.taps().into_iter().map(|at| AffineMap::new(2, tap(at))).collect()
+    }
+
+    fn spread_input(&self, b: &mut Builder<'_>, tiles: &Tiles<'_>, input: Value, stack: Stack) -> Stored {
+        tiles.spread(b, (input, self.shift), stack, (Transform::inputs, Transform::forward))
+    }
+
+    /// Transforms a weight in the kernel, into matrices of channels by filters.
+    fn spread_weight(&self, b: &mut Builder<'_>, weight: Value, to: Matrices) -> Stored {
+        let op = Generic { writes: to.across(), ..Generic::map(&[to.rows, to.columns], self.in_weight()) };
+        (self.transforms.stage(b, op, weight, &to.shape(), (Transform::taps, Transform::filter)), to)
+    }
+
+    fn convolve(&self, b: &mut Builder<'_>, input: Value, weight: Value, result: &[usize]) -> Value {
+        let tiles = Tiles::new(&self.transforms, result);
+        let products = tiles.matrices(Stack::ByRow, result[1]);
+        let channels = b.tensor_type(input).shape()[1];
+        let filters = |stack| Matrices { stack, rows: channels, ..products };
+        let [tile, position, filter, channel] = [0, 1, 2, 3].map(AffineExpr::dim);
+        let in_filters = |(value, matrices): Stored| {
+            (value, matrices.element(4, [position.clone(), channel.clone(), filter.clone()]))
+        };
+        // The larger of the two is transformed last, so that it can be made and used a piece at a time.
+        let ((input, spread), weight) = if self.prepared {
+            let read = AffineMap::new(4, [1, 2, 3].map(AffineExpr::dim));
+            (self.spread_input(b, &tiles, input, Stack::ByRow), (weight, read))
+        } else if tiles.count() >= result[1] {
+            let weight = self.spread_weight(b, weight, filters(Stack::ByPanel));
+            (self.spread_input(b, &tiles, input, Stack::ByRow), in_filters(weight))
+        } else {
+            let input = self.spread_input(b, &tiles, input, Stack::ByRow);
+            (input, in_filters(self.spread_weight(b, weight, filters(Stack::ByPosition))))
+        };
+        let reads = vec![spread.element(4, [position, tile, channel]), weight.1];
+        let op = Generic::reduce(Combiner::Add, &products.shape(), &[channels], reads);
+        let sums = b.generic(op, &[input, weight.0], |b, factors| b.apply(Function::Mul, factors));
+        tiles.gather(b, (sums, products), result)
+    }
+
+    fn weight_gradient(&self, b: &mut Builder<'_>, input: Value, gradient: Value, result: &[usize]) -> Value {
+        let tiles = Tiles::new(&self.transforms, b.tensor_type(gradient).shape());
+        let (input, inputs) = self.spread_input(b, &tiles, input, Stack::ByPosition);
+        let (gradient, gradients) =
+            tiles.spread(b, (gradient, [0, 0]), Stack::ByPanel, (Transform::outputs, Transform::gradient));
+
+        let products = Matrices { stack: Stack::ByColumn, rows: inputs.columns, ..gradients };
+        let [position, channel, filter, tile] = [0, 1, 2, 3].map(AffineExpr::dim);
+        let reads = vec![
+            inputs.element(4, [position.clone(), tile.clone(), channel.clone()]),
+            gradients.element(4, [position.clone(), tile, filter.clone()]),
+        ];
+        let parallel = [products.positions, products.rows, products.columns];
+        let op = Generic {
+            writes: vec![products.element(3, [position, channel, filter])],
+            ..Generic::reduce(Combiner::Add, &parallel, &[tiles.count()], reads)
+        };
+        let sums = b.generic_into(op, &[input, gradient], &products.shape(), |b, factors| {
+            vec![b.apply(Function::Mul, factors)]
+        });
+        let op = Generic { writes: self.in_weight(), ..Generic::map(&parallel[1..], products.across()) };
+        self.transforms.stage(b, op, sums, result, (Transform::inputs, Transform::filter_gradient))
     }
 }
 
+/// A value that holds matrices.
+type Stored = (Value, Matrices);
+
 impl Algorithm for Winograd {
     fn name(&self) -> String {
-        let [rows, columns] = &self.transforms;
-        format!("winograd F({}x{},{}x{})", rows.outputs(), columns.outputs(), rows.taps, columns.taps)
+        let [rows, columns] = &self.transforms.0;
+        let when = if self.prepared { "" } else { " at run time" };
+        format!("winograd F({}x{},{}x{}){when}", rows.outputs(), columns.outputs(), rows.taps, columns.taps)
+    }
+
+    fn prepares(&self) -> bool {
+        self.prepared
     }
 
     /// Gives `[positions, filters, channels]`.
-    fn prepare(&self, b: &mut Builder<'_>, weight: Value) -> Result<Value> {
-        let (positions, taps) = (self.tile(Transform::inputs), self.tile(|transform| transform.taps));
+    fn prepare(&self, b: &mut Builder<'_>, mut weight: Value) -> Result<Value> {
+        // Reversing the taps undoes itself, so these are also where each stored tap is in the window.
+        let (positions, taps) = (self.transforms.tile(Transform::inputs), self.taps());
         let entry = |at: usize| {
             let (position, tap) = (positions[at / taps.len()], taps[at % taps.len()]);
-            Scalar::from(
-                [0, 1]
-                    .map(|axis| self.transforms[axis].weight(position[axis], tap[axis]))
-                    .iter()
-                    .product::<f64>(),
-            )
+            let shares = [0, 1].map(|axis| self.transforms.0[axis].weight(position[axis], tap[axis]));
+            Scalar::from(shares[0] * shares[1])
         };
         let matrix = Tensor::from_fn(DType::F32, &[positions.len(), taps.len()], entry)
             .map_err(|error| b.error(error))?;
         let matrix = b.op(graph::Constant::from(matrix), &[])?;
+        if self.unknown == Unknown::Input {
+            weight = b.op(graph::Transpose { order: vec![1, 0, 2, 3] }, &[weight])?;
+        }
         let (filters, channels) = (b.tensor_type(weight).shape()[0], b.tensor_type(weight).shape()[1]);
         let windows = b.op(graph::Reshape { shape: vec![filters * channels, taps.len()] }, &[weight])?;
         let windows = b.op(graph::Transpose { order: vec![1, 0] }, &[windows])?;
@@ -98,50 +195,17 @@ impl Algorithm for Winograd {
     }
 
     fn lower(&self, b: &mut Builder<'_>, operands: &[Value], result: &TensorType) -> Result<Value> {
-        let (input, weight) = (operands[0], operands[1]);
-        let (channels, filters) = (b.tensor_type(input).shape()[1], result.shape()[1]);
-        let [rows, columns] =
-            [0, 1].map(|axis| result.shape()[2 + axis].div_ceil(self.transforms[axis].outputs()));
-        let grid = [result.shape()[0], rows, columns];
-        let (tiles, positions) = (grid.iter().product(), self.tile(Transform::inputs).len());
-
-        // The transforms iterate over tiles and channels.
-        let [tile, channel] = [0, 1].map(AffineExpr::dim);
-        let place = tile.delinearize(&grid);
-        let in_image = |within: [usize; 2], shift: [usize; 2]| {
-            let at = |axis: usize| {
-                place[1 + axis].clone() * self.transforms[axis].outputs() as i64 + within[axis] as i64
-                    - shift[axis] as i64
-            };
-            AffineMap::new(2, [place[0].clone(), channel.clone(), at(0), at(1)])
-        };
-        let in_tile =
-            |position: usize| AffineMap::new(2, [tile.clone(), (position as i64).into(), channel.clone()]);
-        let whole_tile: Vec<AffineMap> = (0..positions).map(in_tile).collect();
-
-        let reads =
-            self.tile(Transform::inputs).into_iter().map(|at| in_image(at, self.window.map(|axis| axis.low)));
-        let op = Generic {
-            writes: whole_tile.clone(),
-            padding: Some(Scalar::zero(DType::F32)),
-            ..Generic::map(&[tiles, channels], reads.collect())
-        };
-        let spread =
-            TensorType::new(DType::F32, &[tiles, positions, channels]).map_err(|cause| b.error(cause))?;
-        let transformed = b.generic_into(op, &vec![input; positions], spread.shape(), |b, tile| {
-            self.separably(b, tile, Transform::forward)
-        });
-
-        let reads = [[0, 1, 3], [1, 2, 3]].map(|index| AffineMap::new(4, index.map(AffineExpr::dim)));
-        let products =
-            TensorType::new(DType::F32, &[tiles, positions, filters]).map_err(|cause| b.error(cause))?;
-        let op = Generic::reduce(Combiner::Add, products.shape(), &[channels], reads.into());
-        let products = contract(b, op, &[transformed, weight], &products);
-
-        let writes = self.tile(Transform::outputs).into_iter().map(|at| in_image(at, [0, 0])).collect();
-        let op = Generic { writes, ..Generic::map(&[tiles, filters], whole_tile) };
-        Ok(b.generic_into(op, &vec![products; positions], result.shape(), |b, tile| {
-            self.separably(b, tile, Transform::backward)
-        }))
+        let [first, second] = [operands[0], operands[1]];
+        let gradient = self.unknown == Unknown::Weight;
+        let tiles = Tiles::new(
+            &self.transforms,
+            if gradient { b.tensor_type(second) } else { result.clone() }.shape(),
+        );
+        let channels = [b.tensor_type(first).shape()[1], result.shape()[usize::from(!gradient)]];
+        let widest = channels[0].max(channels[1]);
+        let largest = Matrices { rows: tiles.count().max(widest), ..tiles.matrices(Stack::ByRow, widest) };
+        TensorType::new(DType::F32, &largest.shape()).map_err(|cause| b.error(cause))?;
+        let compute = if gradient { Self::weight_gradient } else { Self::convolve };
+        Ok(compute(self, b, first, second, result.shape()))
     }
 }

@@ -2,11 +2,12 @@
 
 use dnnc_dialects::graph::Save;
 use dnnc_dialects::graph::build::{Expr, Graph};
+use dnnc_dialects::tensor::View;
 use dnnc_ir::{
-    Builder, DType, Location, Module, Pass, Registry, Result, Scalar, Value, define_enum, define_pass,
+    Builder, DType, Location, Module, OpRef, Pass, Registry, Result, Scalar, Value, define_enum, define_pass,
 };
 
-use super::{Boundary, RATE, Role, STEP, UPDATE};
+use super::{Boundary, MOMENTS, RATE, Role, STEP, UPDATE};
 
 /// The decay of Adam's second moment.
 const SECOND_DECAY: f64 = 0.999;
@@ -80,8 +81,8 @@ impl AddOptimizer {
         let (momentum, decay) = (self.momentum.to_f64(), self.weight_decay.to_f64());
         let kinds: &[&str] = match self.optimizer {
             Optimizer::Sgd if momentum == 0.0 => &[],
-            Optimizer::Sgd => &["momentum"],
-            Optimizer::Adam => &["momentum", "square"],
+            Optimizer::Sgd => &MOMENTS[..1],
+            Optimizer::Adam => &MOMENTS,
         };
         let ty = module.tensor_type(weight).with_dtype(module.tensor_type(weight).dtype().accumulator());
         let names: Vec<String> = kinds.iter().map(|kind| format!("{kind}:{name}")).collect();
@@ -94,8 +95,9 @@ impl AddOptimizer {
             module.producer(gradient).and_then(|op| op.next()).map_or(boundary.terminator, |op| op.id());
         let b = &mut Builder::before(module, place);
         b.location = b.module.producer(gradient).map(|op| op.location().clone()).unwrap_or_default();
-        // With the gradient stored, the kernels are the same whenever the update runs, and so is their rounding.
-        let gradient = b.op(Save, &[gradient])?;
+        // With the gradient stored, an update can move without taking a part of the backward pass along.
+        let is_stored = b.module.producer(gradient).is_some_and(OpRef::is::<View>);
+        let gradient = if is_stored { gradient } else { b.op(Save, &[gradient])? };
         b.location = Location::node(&format!("{UPDATE}{name}"));
         let next = Graph::scope(b, |graph| {
             let read = |value: Value| graph.expr(value)?.cast(ty.dtype());

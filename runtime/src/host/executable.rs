@@ -12,11 +12,13 @@ use dnnc_tensor::Tensor;
 
 use super::fence::Fenced;
 use super::loader::Image;
-use super::workspace::Workspace;
+use super::workspace::{Workspace, readable};
 use super::{Kernel, KernelError, LoadError, Phase, Program, Space, TARGET, cpu, peak};
 use crate::pool::Job;
 use crate::trace::{Clock, Span, Timeline};
-use crate::{Executable, KernelRun, Limit, Observer, Probe, RunError, RunReport, Signature, ThreadPool};
+use crate::{
+    Executable, KernelRun, Limit, Observer, Probe, RunError, RunReport, Signature, State, ThreadPool,
+};
 
 /// The signature that [`Phase`] documents, with addresses as integers so that threads can share them.
 type Entry = unsafe extern "C" fn(arguments: *const usize, task: i64, scratch: usize) -> i32;
@@ -115,12 +117,23 @@ impl HostExecutable {
         work: impl FnOnce(&Workspace) -> Result<(), RunError>,
     ) -> Result<(), RunError> {
         self.program.signature.prepare(inputs, outputs)?;
+        self.with_bound(|index| readable(inputs[index].bytes()), outputs, &[], work)
+    }
+
+    /// The same for tensors that have been checked. `input` gives the address of each input.
+    fn with_bound(
+        &self,
+        input: impl Fn(usize) -> usize,
+        outputs: &mut [Tensor],
+        in_place: &[State],
+        work: impl FnOnce(&Workspace) -> Result<(), RunError>,
+    ) -> Result<(), RunError> {
         let idle = self.idle_workspaces().pop();
         let mut workspace = idle.map_or_else(|| Workspace::new(&self.program, self.pool.threads()), Ok)?;
         if self.poison {
-            workspace.poison(outputs);
+            workspace.poison(outputs, in_place);
         }
-        workspace.bind(inputs, outputs);
+        workspace.bind(input, outputs);
         let result = work(&workspace);
         self.idle_workspaces().push(workspace);
         result
@@ -289,6 +302,33 @@ impl Executable for HostExecutable {
         self.execute(inputs, outputs, Some(&mut record))?;
         let timeline = Timeline { name: TARGET.into(), clock: Clock::Nanoseconds, spans };
         Ok(RunReport { timelines: vec![timeline], ..RunReport::default() })
+    }
+
+    fn step(
+        &self,
+        inputs: &[&Tensor],
+        outputs: &mut [Tensor],
+        state: &[State],
+    ) -> Result<RunReport, RunError> {
+        let mut in_place = state.to_vec();
+        in_place.retain(|state| {
+            self.program.in_place.contains(state)
+                && outputs.get_mut(state.output).is_some_and(|output| output.bytes_mut().is_some())
+        });
+        let mut old: Vec<_> = state.iter().map(|state| outputs.get(state.output).cloned()).collect();
+        let all = State::among(state, inputs, |number| old[number].as_ref());
+        self.program.signature.check_inputs(&all)?;
+        let addresses: Vec<usize> = all.into_iter().map(|input| readable(input.bytes())).collect();
+        // An output that nothing else shares keeps its memory, and the others get new memory.
+        old.iter_mut()
+            .zip(state)
+            .filter(|(_, state)| in_place.contains(state))
+            .for_each(|(old, _)| *old = None);
+        self.program.signature.prepare_outputs(outputs)?;
+        // SAFETY: the workspace is this run's alone. Each input is kept alive by the caller, by `old` or as an
+        // output, and it is an output only where the program allows that.
+        let run = |workspace: &Workspace| unsafe { self.run_kernels(workspace, None) };
+        self.with_bound(|index| addresses[index], outputs, &in_place, run).map(|()| RunReport::default())
     }
 
     fn peak(&self, limit: Limit) -> Option<f64> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Kernel, LoadError, Program};
-use crate::CompiledModule;
+use crate::{CompiledModule, State};
 
 /// The name of the target whose modules hold a [`Program`].
 pub const TARGET: &str = "host";
@@ -13,6 +13,8 @@ pub const TARGET: &str = "host";
 struct Plan {
     arena_bytes: usize,
     scratch_bytes: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    in_place: Vec<State>,
     cpu_features: Vec<String>,
     messages: Vec<String>,
     kernels: Vec<Kernel>,
@@ -26,11 +28,12 @@ impl From<Program> for CompiledModule {
             constants,
             arena_bytes,
             scratch_bytes,
+            in_place,
             cpu_features,
             messages,
             kernels,
         } = program;
-        let plan = Plan { arena_bytes, scratch_bytes, cpu_features, messages, kernels };
+        let plan = Plan { arena_bytes, scratch_bytes, in_place, cpu_features, messages, kernels };
         let plan = serde_json::to_vec(&plan).expect("a plan is plain data");
         let code = [plan].into_iter().chain(objects).collect();
         Self { target: TARGET.into(), signature, code, constants, ..Self::default() }
@@ -46,7 +49,7 @@ impl TryFrom<CompiledModule> for Program {
             return Err(LoadError::WrongTarget(target));
         }
         let mut code = code.into_iter();
-        let Plan { arena_bytes, scratch_bytes, cpu_features, messages, kernels } =
+        let Plan { arena_bytes, scratch_bytes, in_place, cpu_features, messages, kernels } =
             serde_json::from_slice(&code.next().unwrap_or_default())
                 .map_err(|cause| LoadError::Plan(cause.to_string()))?;
         let objects = code.collect();
@@ -56,6 +59,7 @@ impl TryFrom<CompiledModule> for Program {
             constants,
             arena_bytes,
             scratch_bytes,
+            in_place,
             cpu_features,
             messages,
             kernels,

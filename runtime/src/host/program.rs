@@ -6,7 +6,7 @@ use dnnc_tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 use super::LoadError;
-use crate::{Signature, TensorSpec};
+use crate::{Signature, State, TensorSpec};
 
 /// Everything needed to run a model on a CPU.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,8 @@ pub struct Program {
     pub arena_bytes: usize,
     /// The size of each thread's scratch memory. A task starts with arbitrary bytes in it.
     pub scratch_bytes: usize,
+    /// The outputs that a run may put in the very memory of an input.
+    pub in_place: Vec<State>,
     /// The CPU features that the code uses, by LLVM's names, such as `avx2`.
     pub cpu_features: Vec<String>,
     /// The texts of run-time faults.

@@ -3,6 +3,7 @@
 use dnnc_tensor::{Storage, Tensor, TensorError};
 
 use super::{Argument, Program, Space};
+use crate::State;
 
 /// A NaN in every floating-point type, and -1 or the maximum in integers.
 const POISON: u8 = 0xff;
@@ -42,10 +43,11 @@ impl Workspace {
     }
 
     /// Points the arguments at the caller's tensors, which `Signature::prepare` must have accepted.
-    pub(super) fn bind(&mut self, inputs: &[&Tensor], outputs: &mut [Tensor]) {
+    /// `input` gives the address of each input.
+    pub(super) fn bind(&mut self, input: impl Fn(usize) -> usize, outputs: &mut [Tensor]) {
         for &(position, argument) in &self.per_run {
             let base = match argument.space {
-                Space::Input(index) => readable(inputs[index].bytes()),
+                Space::Input(index) => input(index),
                 Space::Output(index) => writable(output_bytes(&mut outputs[index])),
                 Space::Constant(_) | Space::Arena => unreachable!("these are bound once"),
             };
@@ -53,10 +55,15 @@ impl Workspace {
         }
     }
 
-    pub(super) fn poison(&mut self, outputs: &mut [Tensor]) {
+    /// Spares the outputs that hold state.
+    pub(super) fn poison(&mut self, outputs: &mut [Tensor], state: &[State]) {
         self.arena.fill(POISON);
         self.scratch.iter_mut().for_each(|memory| memory.fill(POISON));
-        outputs.iter_mut().for_each(|output| output_bytes(output).fill(POISON));
+        for (position, output) in outputs.iter_mut().enumerate() {
+            if state.iter().all(|state| state.output != position) {
+                output_bytes(output).fill(POISON);
+            }
+        }
     }
 
     pub(super) fn argument_addresses(&self) -> &[usize] {
@@ -72,7 +79,7 @@ fn output_bytes(output: &mut Tensor) -> &mut [u8] {
     output.bytes_mut().expect("shared outputs have been replaced")
 }
 
-fn readable(memory: &[u8]) -> usize {
+pub(super) fn readable(memory: &[u8]) -> usize {
     memory.as_ptr().expose_provenance()
 }
 

@@ -34,6 +34,7 @@ fn program() -> Program {
         constants: vec![Tensor::from_fn(DType::F32, &[N + 1], |at| (at as f32).into()).unwrap()],
         arena_bytes: 448 + BYTES,
         scratch_bytes: 4,
+        in_place: Vec::new(),
         cpu_features: Vec::new(),
         messages: vec!["minus one".into(), "minus two".into(), "misaligned scratch".into()],
         kernels: vec![

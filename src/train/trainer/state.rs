@@ -44,17 +44,15 @@ impl State {
         let (boundary, mut state) =
             (Boundary::of(step)?, Self { outputs: Vec::new(), slots: Vec::new(), weights });
         for (output, (result, value)) in boundary.results.iter().enumerate() {
-            let input = Role::Next.input(result).and_then(|name| Some((name, boundary.input(name)?)));
-            let slot = input.map(|(name, input)| Slot {
-                name: name.into(),
-                output,
-                ty: state_type(step, input).clone(),
+            let ty = step.tensor_type(*value);
+            let slot = Role::Next.input(result).and_then(|name| {
+                let ty = state_type(step, &boundary, name)?.with_dtype(ty.dtype());
+                Some(Slot { name: name.into(), output, ty })
             });
             let weight = slot.as_ref().and_then(|slot| {
                 let (_, value) = state.weights.iter_mut().find(|(name, _)| *name == slot.name)?;
                 Some(slot.store(value.take()?))
             });
-            let ty = step.tensor_type(*value);
             let zeros = || {
                 Ok(Tensor::from_storage(
                     ty.dtype(),
@@ -88,15 +86,27 @@ impl State {
         Ok((slot.name.clone(), unpack(&self.outputs[slot.output], &slot.ty).map_err(failed)?))
     }
 
-    /// The weights, in row-major order.
-    pub fn weights(&self) -> Result<Vec<(String, Tensor)>> {
-        let weight = |(name, unchanged): &(String, Option<Tensor>)| match unchanged {
-            Some(value) => Ok((name.clone(), value.clone())),
+    /// One of the weights, in row-major order.
+    pub fn weight(&self, name: &str) -> Result<Tensor> {
+        match self.slots.iter().find(|slot| slot.name == name) {
+            Some(slot) => self.read(slot).map(|(_, value)| value),
             None => {
-                self.read(self.slots.iter().find(|slot| slot.name == *name).expect("a slot took its value"))
+                let unchanged = self.weights.iter().find(|(other, _)| other == name);
+                Ok(unchanged
+                    .and_then(|(_, value)| value.clone())
+                    .expect("only a slot takes a weight's value"))
             }
-        };
-        self.weights.iter().map(weight).collect()
+        }
+    }
+
+    /// All of the weights.
+    pub fn weights(&self) -> Result<Vec<(String, Tensor)>> {
+        self.weights.iter().map(|(name, _)| Ok((name.clone(), self.weight(name)?))).collect()
+    }
+
+    /// The name of a tensor that holds a NaN or an infinity, if there is one.
+    pub fn not_finite(&self) -> Option<&str> {
+        self.slots.iter().find(|slot| !is_finite(&self.outputs[slot.output])).map(|slot| slot.name.as_str())
     }
 
     /// All that changes, in row-major order.
@@ -123,5 +133,12 @@ impl State {
             self.outputs[slot.output] = slot.store(value)?;
         }
         Ok(Ok(()))
+    }
+}
+
+fn is_finite(tensor: &Tensor) -> bool {
+    match tensor.as_slice::<f32>() {
+        Ok(elements) => elements.iter().all(|element| element.is_finite()),
+        Err(_) => tensor.iter().all(|element| element.to_f64().is_finite()),
     }
 }

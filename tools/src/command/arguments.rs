@@ -101,6 +101,9 @@ pub enum ModelCommand {
     },
     /// Shows a model's inputs, outputs and kernels, and what was chosen and why.
     Inspect {
+        /// Draws the memory plan, addresses against time, in this file.
+        #[arg(long, value_name = "FILE.svg")]
+        plan: Option<PathBuf>,
         #[command(flatten)]
         common: Common,
         #[command(flatten)]

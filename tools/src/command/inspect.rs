@@ -1,14 +1,21 @@
 //! `dnnc inspect`.
 
+use std::path::Path;
+
 use dnnc::{Direction, Inputs, KernelReport, Model, Options, Placement, Report, Result, Transfer};
 use serde_json::{Value, json};
 
 use super::{Reply, cost, printable, spec_json};
 
-pub fn inspect(model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Reply> {
+pub fn inspect(model: Model, inputs: Inputs<'_>, options: &Options, plan: Option<&Path>) -> Result<Reply> {
     let description = Reply::description(&model.description());
-    let mut reply = reply(&model.inspect(inputs, options)?);
+    let report = model.inspect(inputs, options)?;
+    let mut reply = reply(&report);
     reply.append(description);
+    if let Some(path) = plan {
+        report.save_plan(path)?;
+        reply.json["buffers"] = json!(report.buffers);
+    }
     Ok(reply)
 }
 

@@ -30,7 +30,7 @@ pub(super) fn define<'c>(
     let parameters = [vec![index.into()], vec![pointer.into(); buffers.len()]].concat();
     let body = function(emitter, &format!("{}_body", phase.symbol), &parameters);
     body.set_linkage(Linkage::Internal);
-    for position in 1..parameters.len() {
+    for position in (1..parameters.len()).filter(|position| !phase.aliased.contains(&(position - 1))) {
         body.add_attribute(AttributeLoc::Param(position as u32), emitter.attribute("noalias", 0));
     }
 

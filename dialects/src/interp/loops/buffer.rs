@@ -3,7 +3,7 @@
 use dnnc_ir::{BufferType, OpRef, Result};
 
 use crate::interp::{Buffer, Datum, Interpret, Planner, Step};
-use crate::loops::{Alloc, Arena, Constant, ToBuffer, ToTensor, View};
+use crate::loops::{Alloc, Arena, Constant, Reuse, ToBuffer, ToTensor, View};
 
 fn result_type(op: OpRef<'_>) -> Result<BufferType> {
     op.module().ty(op.result()).buffer().map_err(|cause| op.error(cause))
@@ -35,6 +35,12 @@ impl Interpret for Constant {
 }
 
 impl Interpret for Alloc {
+    fn plan<'m>(&'m self, op: OpRef<'m>, planner: &mut Planner<'m>) -> Result<Step<'m>> {
+        allocation(op, planner)
+    }
+}
+
+impl Interpret for Reuse {
     fn plan<'m>(&'m self, op: OpRef<'m>, planner: &mut Planner<'m>) -> Result<Step<'m>> {
         allocation(op, planner)
     }

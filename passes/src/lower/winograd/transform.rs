@@ -11,6 +11,7 @@ use dnnc_ir::{Scalar, Value};
 use crate::lower::body::Body;
 
 /// The transforms that compute several outputs of a filter with `taps` taps, along one axis.
+#[derive(Clone)]
 pub(super) struct Transform {
     pub taps: usize,
     /// The finite points. A single tap has none, and all of its transforms are the identity.
@@ -34,6 +35,10 @@ impl Transform {
     /// How many elements a tile reads, which is also how many products it takes.
     pub fn inputs(&self) -> usize {
         self.points.len() + 1
+    }
+
+    pub fn taps(&self) -> usize {
+        self.taps
     }
 
     /// How many elements a tile gives.
@@ -83,20 +88,69 @@ impl Transform {
 
     /// Transforms a line of products into outputs.
     pub fn backward(&self, b: &mut Body<'_, '_>, products: &[Value]) -> Vec<Value> {
-        let [at_zero, paired @ .., at_infinity] = products else { return products.to_vec() };
+        self.power_sums(b, products, self.outputs(), |_| 1.0)
+    }
+
+    /// The transpose of that: transforms a line of the outputs' gradients.
+    pub fn gradient(&self, b: &mut Body<'_, '_>, gradients: &[Value]) -> Vec<Value> {
+        self.evaluate(b, gradients, |_| 1.0)
+    }
+
+    /// Transforms a line of taps.
+    pub fn filter(&self, b: &mut Body<'_, '_>, taps: &[Value]) -> Vec<Value> {
+        self.evaluate(b, taps, |position| self.weight(position, 0))
+    }
+
+    /// The transpose of that: gives the gradients of a line of taps.
+    pub fn filter_gradient(&self, b: &mut Body<'_, '_>, products: &[Value]) -> Vec<Value> {
+        self.power_sums(b, products, self.taps, |position| self.weight(position, 0))
+    }
+
+    /// A polynomial's value at each point, scaled. The two points of a pair must have the same scale.
+    fn evaluate(
+        &self,
+        b: &mut Body<'_, '_>,
+        coefficients: &[Value],
+        scale: impl Fn(usize) -> f64,
+    ) -> Vec<Value> {
+        if self.points.is_empty() {
+            return coefficients.to_vec();
+        }
+        let mut line = vec![combine(b, [(scale(0), coefficients[0])])];
+        for position in (1..self.points.len()).step_by(2) {
+            let (point, scale) = (self.points[position], scale(position));
+            let terms = |first: usize, scale: f64| {
+                let powers = (0..).step_by(2).map(move |power| scale * point.powi(power));
+                powers.zip(coefficients.iter().copied().skip(first).step_by(2))
+            };
+            let (even, odd) = (combine(b, terms(0, scale)), combine(b, terms(1, 1.0)));
+            line.extend([point, -point].map(|factor| combine(b, [(1.0, even), (scale * factor, odd)])));
+        }
+        line.extend(coefficients.last());
+        line
+    }
+
+    /// The transpose of [`Transform::evaluate`], for a polynomial of `count` coefficients.
+    fn power_sums(
+        &self,
+        b: &mut Body<'_, '_>,
+        values: &[Value],
+        count: usize,
+        scale: impl Fn(usize) -> f64,
+    ) -> Vec<Value> {
+        let [at_zero, paired @ .., at_infinity] = values else { return values.to_vec() };
         let by_parity: Vec<[Value; 2]> = paired
             .chunks(2)
             .map(|pair| [Function::Add, Function::Sub].map(|join| b.apply(join, pair)))
             .collect();
-        let output = |power: usize| {
-            let magnitudes = self.points.iter().skip(1).step_by(2);
-            let pairs =
-                magnitudes.zip(&by_parity).map(|(point, pair)| (point.powi(power as i32), pair[power % 2]));
+        let sum = |power: usize| {
+            let factors = (1..).step_by(2).map(|at| scale(at) * self.points[at].powi(power as i32));
+            let pairs = by_parity.iter().zip(factors).map(|(pair, factor)| (factor, pair[power % 2]));
             let ends =
-                [(f64::from(power == 0), *at_zero), (f64::from(power + 1 == self.outputs()), *at_infinity)];
+                [(scale(0) * f64::from(power == 0), *at_zero), (f64::from(power + 1 == count), *at_infinity)];
             combine(b, pairs.chain(ends))
         };
-        (0..self.outputs()).map(output).collect()
+        (0..count).map(sum).collect()
     }
 }
 

@@ -1,0 +1,22 @@
+// RUN: dnn-opt %s --autodiff --split-input-file --verify-diagnostics | FileCheck %s
+
+// The backward pass reads a mask and positions, and neither activation.
+// CHECK:     %[[RELU:.*]] = graph.relu
+// CHECK:     graph.save {{.*}} : tensor<1x2x4x4xi1>
+// CHECK:     graph.pool_positions %[[RELU]]
+// CHECK:     graph.save {{.*}} : tensor<1x2x2x2xui8>
+// CHECK-NOT: %[[RELU]]{{[ ,]}}
+// CHECK:     func.return
+func.func @main(%x: tensor<1x2x4x4xf32>) -> tensor<1x2x2x2xf32> {
+  %0 = graph.relu %x
+  %1 = graph.pool %0 {combiner = "max", sizes = [2, 2], strides = [2, 2]}
+  func.return %1
+}
+
+// -----
+
+func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+  // expected-error @+1 {{has no gradient, and the loss depends on 'input0' only through such ops}}
+  %0 = graph.floor %x
+  func.return %0
+}

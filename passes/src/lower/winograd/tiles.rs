@@ -1,0 +1,161 @@
+//! The stages that transform images: into tiles, and back.
+
+use dnnc_dialects::tensor::Generic;
+use dnnc_ir::{AffineExpr, AffineMap, Builder, Scalar, Value};
+
+use super::transform::Transform;
+use crate::lower::body::{Body, Structured};
+
+/// Filters lie in panels of this many, which is a whole number of register tiles on any CPU.
+const PANEL: usize = 64;
+
+/// How a matrix for each position of a transformed tile is stored.
+#[derive(Clone, Copy)]
+pub(super) enum Stack {
+    /// As `[rows, positions, columns]`, so that a piece of the rows is contiguous.
+    ByRow,
+    /// As `[positions, rows, columns]`.
+    ByPosition,
+    /// The same for each panel of the columns, so that a product reads one from end to end.
+    ByPanel,
+    /// As `[positions × rows, 1, columns]`, of which only the columns can be cut into pieces.
+    ByColumn,
+}
+
+/// A matrix for each position of a transformed tile.
+#[derive(Clone, Copy)]
+pub(super) struct Matrices {
+    pub stack: Stack,
+    pub positions: usize,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Matrices {
+    fn panel(self) -> usize {
+        if self.columns.is_multiple_of(PANEL) { PANEL } else { self.columns }
+    }
+
+    pub fn shape(self) -> [usize; 3] {
+        let Self { positions, rows, columns, .. } = self;
+        match self.stack {
+            Stack::ByRow => [rows, positions, columns],
+            Stack::ByPosition => [positions, rows, columns],
+            Stack::ByPanel => [columns / self.panel() * positions, rows, self.panel()],
+            Stack::ByColumn => [positions * rows, 1, columns],
+        }
+    }
+
+    /// The index of an element, as a map from that many iterators.
+    pub fn element(self, iterators: usize, [position, row, column]: [AffineExpr; 3]) -> AffineMap {
+        let (panel, positions) = (self.panel() as i64, self.positions as i64);
+        let index = match self.stack {
+            Stack::ByRow => [row, position, column],
+            Stack::ByPosition => [position, row, column],
+            Stack::ByPanel => [column.floor_div(panel) * positions + position, row, column.modulo(panel)],
+            Stack::ByColumn => [position * self.rows as i64 + row, 0.into(), column],
+        };
+        AffineMap::new(iterators, index)
+    }
+
+    /// The element of each matrix, where the two iterators are the row and the column.
+    pub fn across(self) -> Vec<AffineMap> {
+        let at = |position: usize| [(position as i64).into(), AffineExpr::dim(0), AffineExpr::dim(1)];
+        (0..self.positions).map(|position| self.element(2, at(position))).collect()
+    }
+}
+
+/// A transform of one line of a tile.
+pub(super) type Line = fn(&Transform, &mut Body<'_, '_>, &[Value]) -> Vec<Value>;
+
+/// The transforms down the columns of a tile, and along its rows.
+#[derive(Clone)]
+pub(super) struct Transforms(pub [Transform; 2]);
+
+impl Transforms {
+    /// The positions, in row-major order, of a tile whose sides `side` gives.
+    pub fn tile(&self, side: impl Fn(&Transform) -> usize) -> Vec<[usize; 2]> {
+        let [rows, columns] = self.0.each_ref().map(side);
+        (0..rows).flat_map(|row| (0..columns).map(move |column| [row, column])).collect()
+    }
+
+    /// Adds an op that transforms the tile that it reads from `source`, whose sides `side` gives.
+    pub fn stage(
+        &self,
+        b: &mut Builder<'_>,
+        op: Generic,
+        source: Value,
+        shape: &[usize],
+        (side, apply): (fn(&Transform) -> usize, Line),
+    ) -> Value {
+        let ([down, along], operands) = (&self.0, vec![source; op.reads.len()]);
+        let width = side(along);
+        b.generic_into(op, &operands, shape, |b, tile| {
+            let column = |at: usize| tile.iter().skip(at).step_by(width).copied().collect::<Vec<_>>();
+            let columns: Vec<Vec<Value>> = (0..width).map(|at| apply(down, b, &column(at))).collect();
+            let row = |at: usize| columns.iter().map(|column| column[at]).collect::<Vec<_>>();
+            (0..columns[0].len()).flat_map(|at| apply(along, b, &row(at))).collect()
+        })
+    }
+}
+
+/// The tiles that cover a convolution's result. Its stages iterate over tiles and channels.
+pub(super) struct Tiles<'t> {
+    transforms: &'t Transforms,
+    /// The number of images, and of rows and columns of tiles in each.
+    grid: [usize; 3],
+}
+
+impl<'t> Tiles<'t> {
+    pub fn new(transforms: &'t Transforms, result: &[usize]) -> Self {
+        let [rows, columns] = [0, 1].map(|axis| result[2 + axis].div_ceil(transforms.0[axis].outputs()));
+        Self { transforms, grid: [result[0], rows, columns] }
+    }
+
+    pub fn count(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    /// Matrices with a row for each tile.
+    pub fn matrices(&self, stack: Stack, columns: usize) -> Matrices {
+        let positions = self.transforms.tile(Transform::inputs).len();
+        Matrices { stack, positions, rows: self.count(), columns }
+    }
+
+    /// The elements of an image that a tile with such sides covers, when it starts `shift` before its outputs.
+    fn covered(&self, side: fn(&Transform) -> usize, shift: [i64; 2]) -> Vec<AffineMap> {
+        let place = AffineExpr::dim(0).delinearize(&self.grid);
+        let element = |within: [usize; 2]| {
+            let at = |axis: usize| {
+                place[1 + axis].clone() * self.transforms.0[axis].outputs() as i64 + within[axis] as i64
+                    - shift[axis]
+            };
+            AffineMap::new(2, [place[0].clone(), AffineExpr::dim(1), at(0), at(1)])
+        };
+        self.transforms.tile(side).into_iter().map(element).collect()
+    }
+
+    /// Transforms each tile of an image, which is zero outside.
+    pub fn spread(
+        &self,
+        b: &mut Builder<'_>,
+        (image, shift): (Value, [i64; 2]),
+        stack: Stack,
+        how: (fn(&Transform) -> usize, Line),
+    ) -> (Value, Matrices) {
+        let to = self.matrices(stack, b.tensor_type(image).shape()[1]);
+        let op = Generic {
+            writes: to.across(),
+            padding: Some(Scalar::from(0f32)),
+            ..Generic::map(&[to.rows, to.columns], self.covered(how.0, shift))
+        };
+        (self.transforms.stage(b, op, image, &to.shape(), how), to)
+    }
+
+    /// Transforms products back into an image of that shape.
+    pub fn gather(&self, b: &mut Builder<'_>, (products, from): (Value, Matrices), shape: &[usize]) -> Value {
+        let writes = self.covered(Transform::outputs, [0, 0]);
+        let op = Generic { writes, ..Generic::map(&[from.rows, from.columns], from.across()) };
+        self.transforms.stage(b, op, products, shape, (Transform::inputs, Transform::backward))
+    }
+}
