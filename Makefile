@@ -5,6 +5,7 @@
 # make soak    checks many more generated programs against the interpreter; SEEDS picks them, and DEVICE_SEEDS on each backend
 # make fuzz    damages the input of each parser for FUZZ_SECONDS
 # make bench   dnnc beside ONNX Runtime and OpenVINO; MODELS picks models, and BENCH_FLAGS goes to compare.py
+# make bench-training   gradients and training steps, beside PyTorch
 #
 # Each target first installs what it lacks, and says so. To use an LLVM 22 of your own, set LLVM_SYS_221_PREFIX.
 # MLIR=no leaves out dnn-mlir, the one program that needs MLIR, and its tests.
@@ -44,7 +45,7 @@ QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 export ORT_DISABLE_TELEMETRY := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test install uninstall soak fuzz bench lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
+.PHONY: build demo test install uninstall soak fuzz bench bench-training lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
 
 build: build-tools
 	cargo build $(CARGO_FLAGS)
@@ -104,6 +105,11 @@ bench: build
 	@scripts/install-python.sh "$(VENV)" -r bench/requirements.txt
 	$(PYTHON) bench/export.py "$(TARGET)/models" $(MODELS)
 	$(WITH_PROGRAMS) $(PYTHON) bench/compare.py "$(TARGET)/models" $(MODELS) $(BENCH_FLAGS)
+
+bench-training: build
+	@scripts/install-python.sh "$(VENV)" -r bench/requirements.txt
+	$(WITH_PROGRAMS) $(PYTHON) bench/training/gradients.py
+	$(WITH_PROGRAMS) $(PYTHON) bench/training/speed.py
 
 build-tools:
 	@for group in build $(TOOL_GROUPS); do scripts/install-tools.sh $$group || exit; done
