@@ -29,7 +29,8 @@ EXAMINE = """<script>addEventListener("load", () => {
     fetched: performance.getEntriesByType("resource").length,
     overflows: document.documentElement.scrollWidth > innerWidth,
   };
-  document.body.replaceChildren(Object.assign(document.createElement("output"), { textContent: JSON.stringify(found) }));
+  const output = Object.assign(document.createElement("output"), { textContent: JSON.stringify(found) });
+  document.body.replaceChildren(output);
 });</script>"""
 
 

@@ -111,7 +111,8 @@ impl Subject {
         let times = workload.time(Bench { duration: settings.duration, kernels: true })?;
         let mut kernels = kernels(&times, &known, &target);
         let kernels_ms = kernels.iter().map(|kernel| kernel.time_ms).fold(0.0, |sum, time| sum + time);
-        let mut roofs = roofline::Roofs::new(executable);
+        let mut roofs =
+            roofline::Roofs::new(executable, kernels.iter().filter(|each| each.kernel.target == target));
         for (index, kernel) in kernels.iter_mut().enumerate() {
             kernel.share = if kernels_ms > 0.0 { kernel.time_ms / kernels_ms } else { 0.0 };
             let is_on_device = kernel.kernel.target == target;

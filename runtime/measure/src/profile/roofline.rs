@@ -44,11 +44,14 @@ impl Bound {
 pub(super) struct Roofs<'a> {
     executable: &'a dyn Executable,
     known: Vec<(Limit, Option<f64>)>,
+    /// The GFLOP/s of the fastest kernel. A probe that other work has disturbed can fall short of that.
+    reached: f64,
 }
 
 impl<'a> Roofs<'a> {
-    pub fn new(executable: &'a dyn Executable) -> Self {
-        Self { executable, known: Vec::new() }
+    pub fn new<'k>(executable: &'a dyn Executable, kernels: impl Iterator<Item = &'k KernelProfile>) -> Self {
+        let reached = kernels.filter_map(|kernel| kernel.gflop_per_s).fold(0.0, f64::max);
+        Self { executable, known: Vec::new(), reached }
     }
 
     pub fn place(&mut self, kernel: &KernelProfile) -> Option<Roofline> {
@@ -56,7 +59,7 @@ impl<'a> Roofs<'a> {
         // Rounding down keeps the roof above the kernel.
         let size = 4usize.pow(bytes.checked_ilog(4)?.clamp(SIZES.0, SIZES.1));
         let (peak_gflop_per_s, peak_gb_per_s) =
-            (self.giga(Limit::Arithmetic)?, self.giga(Limit::Memory { bytes: size })?);
+            (self.giga(Limit::Arithmetic)?.max(self.reached), self.giga(Limit::Memory { bytes: size })?);
         let (compute, memory) = (kernel.gflop_per_s? / peak_gflop_per_s, kernel.gb_per_s? / peak_gb_per_s);
         Some(Roofline {
             flops_per_byte: flops as f64 / bytes as f64,
