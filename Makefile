@@ -1,5 +1,6 @@
 # make build   the programs, in target/release/
 # make demo    compiles and runs a small CNN, and shows what each level made of it
+# make wheel   the Python package, in target/wheels/
 # make test    every check; its parts are lint-rust, test-rust, test-lit, lint-python, test-python and test-aarch64
 # make install the programs and shell completions, under PREFIX; make uninstall removes them
 # make soak    checks many more generated programs against the interpreter; SEEDS picks them, and DEVICE_SEEDS on each backend
@@ -24,7 +25,7 @@ LLVM_BIN = $(if $(LLVM_SYS_221_PREFIX),$(LLVM_SYS_221_PREFIX)/bin,$(shell llvm-c
 WITH_PROGRAMS := DNNC_BIN="$$(realpath "$(TARGET)/release")"
 
 # Everything uses the release profile: the code is built once, and is fast enough to run real models.
-CARGO_FLAGS := --release --workspace
+CARGO_FLAGS := --release --workspace --features dnnc-python/extension
 
 ifeq ($(MLIR),no)
 LIT_FLAGS += --filter-out frontends/mlir
@@ -41,16 +42,23 @@ AARCH64_FLAGS := --release --target $(AARCH64) \
 	--config 'target.$(AARCH64).linker="aarch64-linux-gnu-gcc"'
 QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 
+# The Python extension keeps to the stable ABI, so building it needs no Python.
+export PYO3_NO_PYTHON := 1
+
 # The tests use ONNX Runtime as their reference, and need it to report to nobody.
 export ORT_DISABLE_TELEMETRY := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test install uninstall soak fuzz bench bench-training lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
+.PHONY: build wheel demo test install uninstall soak fuzz bench bench-training lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
 
 build: build-tools
 	cargo build $(CARGO_FLAGS)
 
-demo: TOOL_GROUPS :=
+wheel: build-tools
+	@scripts/install-python.sh "$(VENV)" 'maturin[patchelf]'
+	env -u PYO3_NO_PYTHON PATH="$(abspath $(VENV))/bin:$$PATH" maturin build --release
+
+wheel demo: TOOL_GROUPS :=
 demo: build-tools
 	cargo run --release --example demo
 

@@ -1,5 +1,9 @@
 """Options and fixtures that the tests share."""
 
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
@@ -27,6 +31,22 @@ def folder(tmp_path):
 
     deployed.save(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def dnnc(tmp_path_factory):
+    """The Python package, laid out as its wheel is, around the extension that was built with the programs."""
+    site = tmp_path_factory.mktemp("site")
+    shutil.copytree(
+        Path(__file__).parents[2] / "tools/python/dnnc", site / "dnnc", ignore=lambda *_: ["_native.abi3.so"]
+    )
+    (site / "dnnc/_native.abi3.so").symlink_to(Path(os.environ["DNNC_BIN"], "lib_native.so").resolve(strict=True))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        patch.setenv("PYTHONPATH", str(site))
+        import dnnc
+
+        yield dnnc
 
 
 def pytest_generate_tests(metafunc):

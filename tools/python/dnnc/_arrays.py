@@ -1,0 +1,65 @@
+"""NumPy's arrays to and from the extension, which knows only names, types, shapes and buffers."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+
+Array: TypeAlias = NDArray[Any]
+Inputs: TypeAlias = Mapping[str, ArrayLike]
+
+_CODES = {
+    "bool": "?",
+    "i8": "i1",
+    "i16": "i2",
+    "i32": "i4",
+    "i64": "i8",
+    "u8": "u1",
+    "u16": "u2",
+    "u32": "u4",
+    "u64": "u8",
+    "f16": "f2",
+    "f32": "f4",
+    "f64": "f8",
+}
+_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(code) for name, code in _CODES.items()}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+def lend(name: str, value: ArrayLike) -> "_native.Lent":
+    """Describes an array. It is copied only if it is not row-major, or not in this machine's byte order."""
+    array = np.asarray(value, order="C")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    dtype = _NAMES.get(array.dtype)
+    if dtype is None:
+        if array.dtype.name != "bfloat16":
+            raise _native.InputError(f"input '{name}' holds {array.dtype}, which no model takes")
+        dtype, array = "bf16", array.view(np.uint16)
+    return name, dtype, array.shape, array if array.ndim else array.reshape(1)
+
+
+def lend_all(inputs: Inputs | None) -> "list[_native.Lent]":
+    return [lend(name, value) for name, value in (inputs or {}).items()]
+
+
+def adopt(tensor: "_native.Given") -> Array:
+    """An array on a tensor's own memory."""
+    _, dtype, shape, buffer = tensor
+    return np.ndarray(shape, _DTYPES[dtype] if dtype != "bf16" else _bfloat16(), buffer)
+
+
+def adopt_all(tensors: "list[_native.Given]") -> dict[str, Array]:
+    return {tensor[0]: adopt(tensor) for tensor in tensors}
+
+
+def _bfloat16() -> np.dtype[Any]:
+    try:
+        import ml_dtypes
+    except ImportError as error:
+        raise _native.Error("NumPy has no bfloat16 of its own; install ml_dtypes") from error
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype

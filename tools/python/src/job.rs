@@ -1,0 +1,138 @@
+//! A model with its options, and all that can be done with one.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use dnnc::tune::Tune;
+use dnnc::{Form, Model, Options};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyDict};
+
+use crate::arrays::{Given, Lent, give, named};
+use crate::error::{Error, detached};
+use crate::measure::{Interruption, Way, settings};
+use crate::options::{self, duration};
+use crate::session::Session;
+use crate::train::{Goal, Settings, Trainer};
+
+/// How long a runner may take over a profile.
+const PROFILE_LIMIT: Duration = Duration::from_secs(3600);
+
+/// It serves one call, which takes the model so that its weights are freed as they are repacked.
+#[pyclass(module = "dnnc._native")]
+pub struct Job {
+    work: Option<(Model, Options)>,
+    is_threaded: bool,
+}
+
+impl Job {
+    fn with<T: Send>(
+        &mut self,
+        py: Python<'_>,
+        call: impl FnOnce(Model, &Options) -> dnnc::Result<T> + Send,
+    ) -> PyResult<T> {
+        let (model, options) = self.work.take().ok_or_else(|| Error::new_err("the job has been done"))?;
+        detached(py, || call(model, &options))
+    }
+}
+
+#[pymethods]
+impl Job {
+    #[new]
+    fn new(py: Python<'_>, model: &Bound<'_, PyAny>, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let is_threaded = !options.get_item("threads")?.map_or(Ok(false), |threads| threads.eq(1))?;
+        let (options, has_cache) = options::read(options)?;
+        let model = if let Ok(bytes) = model.cast::<PyBytes>() {
+            let bytes = PyBackedBytes::from(bytes.clone());
+            detached(py, || Model::from_onnx(&bytes))
+        } else {
+            let path: PathBuf = model.extract()?;
+            detached(py, || if has_cache { Model::open(path) } else { Model::load(path) })
+        };
+        Ok(Self { work: Some((model?, options)), is_threaded })
+    }
+
+    fn session(&mut self, py: Python<'_>) -> PyResult<Session> {
+        Ok(Session::new(self.with(py, dnnc::Session::new)?, self.is_threaded))
+    }
+
+    fn compile(
+        &mut self,
+        py: Python<'_>,
+        output: PathBuf,
+        kind: &str,
+        sample: Vec<Lent>,
+        description: Vec<(String, String)>,
+    ) -> PyResult<()> {
+        let sample = named(&sample);
+        self.with(py, |model, options| {
+            let mut artifact = model.emit(kind, &sample, options)?;
+            if kind == "module" {
+                artifact.add_sample(&sample)?;
+            }
+            description.into_iter().try_for_each(|(key, value)| artifact.describe(key, value))?;
+            artifact.save(output, Form::Short)
+        })
+    }
+
+    fn inspect(&mut self, py: Python<'_>, inputs: Vec<Lent>) -> PyResult<String> {
+        let report = self.with(py, |model, options| model.inspect(&named(&inputs), options))?;
+        Ok(serde_json::json!(report).to_string())
+    }
+
+    fn profile(
+        &mut self,
+        py: Python<'_>,
+        inputs: Vec<Lent>,
+        seconds: f64,
+        meter: &str,
+        runner: Option<Way>,
+    ) -> PyResult<String> {
+        let (inputs, settings) = (named(&inputs), settings(seconds, meter)?);
+        let profile = self.with(py, |model, options| match runner {
+            None => model.profile(&inputs, options, &settings),
+            Some(Way(runner)) => {
+                Ok(model.profile_on(&[runner], &inputs, options, &settings, PROFILE_LIMIT)?.remove(0))
+            }
+        })?;
+        Ok(serde_json::json!(profile).to_string())
+    }
+
+    fn tune(
+        &mut self,
+        py: Python<'_>,
+        inputs: Vec<Lent>,
+        seconds: f64,
+        trials: Option<usize>,
+        runners: Vec<Way>,
+    ) -> PyResult<String> {
+        let (mut tune, mut interruption) =
+            (Tune::new(duration(seconds)?, Way::all(runners)), Interruption::default());
+        tune.trials = trials;
+        let outcome = self
+            .with(py, |model, options| model.tune(&named(&inputs), options, &tune, |_| interruption.poll()));
+        Ok(dnnc_tools::command::tune_json(&interruption.before(outcome)?).to_string())
+    }
+
+    fn gradients(
+        &mut self,
+        py: Python<'_>,
+        inputs: Vec<Lent>,
+        labels: Option<Lent>,
+        objective: Goal,
+    ) -> PyResult<(f64, Vec<Given>)> {
+        let (labels, objective) = (labels.as_ref().map(|labels| &labels.tensor), objective.objective()?);
+        self.with(py, |model, options| {
+            let mut found = model.gradients(&named(&inputs), labels, &objective, options)?;
+            let gradients = found.outputs.iter_mut().map(|(name, tensor)| give(name, tensor));
+            Ok((found.loss, gradients.collect::<dnnc::Result<_>>()?))
+        })
+    }
+
+    fn trainer(&mut self, py: Python<'_>, data: Vec<Lent>, settings: Settings) -> PyResult<Trainer> {
+        let (data, training) = (Trainer::samples(data), settings.training()?);
+        self.with(py, |model, options| dnnc::train::Trainer::new(model, data, &training, options))
+            .map(Trainer::from)
+    }
+}

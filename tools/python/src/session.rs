@@ -1,0 +1,104 @@
+//! Runs.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use dnnc::{DType, Dim, Outputs};
+use pyo3::prelude::*;
+
+use crate::arrays::{Given, Lent, give, named};
+use crate::error::{Error, detached};
+
+/// How many earlier outputs are kept for their memory. In `y = run(x)`, the last run's are still in use.
+const GENERATIONS: usize = 2;
+
+#[derive(IntoPyObject)]
+enum Axis {
+    Fixed(usize),
+    Named(String),
+}
+
+/// A name, and the type and the axes if they are known.
+type Spec = (String, Option<&'static str>, Option<Vec<Axis>>);
+
+fn spec(name: &str, dtype: Option<DType>, dims: Option<&[Dim]>) -> Spec {
+    let axis = |dim: &Dim| match dim {
+        Dim::Fixed(size) => Axis::Fixed(*size),
+        Dim::Named(name) => Axis::Named(name.clone()),
+    };
+    (name.into(), dtype.map(DType::name), dims.map(|dims| dims.iter().map(axis).collect()))
+}
+
+#[pyclass(frozen, module = "dnnc._native")]
+pub struct Session {
+    /// It is there until this is dropped.
+    session: Option<dnnc::Session>,
+    /// The process that has its threads, if it may have any.
+    process: Option<u32>,
+    /// The oldest is first. Fresh memory would cost a page fault for every page.
+    earlier: Mutex<VecDeque<Outputs>>,
+}
+
+impl Session {
+    pub fn new(session: dnnc::Session, is_threaded: bool) -> Self {
+        Self {
+            session: Some(session),
+            process: is_threaded.then(std::process::id),
+            earlier: Mutex::default(),
+        }
+    }
+
+    fn session(&self) -> &dnnc::Session {
+        self.session.as_ref().expect("only dropping takes it")
+    }
+
+    fn has_lost_its_threads(&self) -> bool {
+        self.process.is_some_and(|process| process != std::process::id())
+    }
+
+    fn earlier(&self) -> MutexGuard<'_, VecDeque<Outputs>> {
+        self.earlier.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // It would wait for them to end.
+        if self.has_lost_its_threads() {
+            std::mem::forget(self.session.take());
+        }
+    }
+}
+
+#[pymethods]
+impl Session {
+    fn inputs(&self) -> Vec<Spec> {
+        let needed = self.session().inputs().iter().filter(|input| !input.has_default);
+        needed.map(|input| spec(&input.name, Some(input.dtype), input.dims.as_deref())).collect()
+    }
+
+    fn outputs(&self) -> Vec<Spec> {
+        self.session()
+            .outputs()
+            .iter()
+            .map(|output| spec(&output.name, output.dtype, output.dims.as_deref()))
+            .collect()
+    }
+
+    fn run(&self, py: Python<'_>, inputs: Vec<Lent>) -> PyResult<Vec<Given>> {
+        if self.has_lost_its_threads() {
+            return Err(Error::new_err(
+                "a session's threads do not survive a fork; make it after that, or with threads=1",
+            ));
+        }
+        let oldest =
+            Some(self.earlier()).filter(|all| all.len() >= GENERATIONS).and_then(|mut all| all.pop_front());
+        let (inputs, mut outputs) = (named(&inputs), oldest.unwrap_or_default());
+        let given = detached(py, || {
+            self.session().run_into(&inputs, &mut outputs)?;
+            outputs.iter_mut().map(|(name, tensor)| give(name, tensor)).collect()
+        });
+        self.earlier().push_back(outputs);
+        given
+    }
+}
