@@ -9,7 +9,7 @@ use dnnc_backend::{Backend, Driver, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
 use dnnc_passes::train::UpdateSchedule;
 use dnnc_passes::tune::Records;
-use dnnc_passes::{Level, PipelineOptions, Simulator, TargetOptions};
+use dnnc_passes::{HardwareOption, Level, PipelineOptions, Simulator, TargetOptions};
 use dnnc_runtime::{CompiledModule, Executable, LoadOptions, ThreadPool};
 
 use crate::inputs::Given;
@@ -49,6 +49,9 @@ impl Compiler {
         };
         let hardware = TargetOptions { threads: Some(threads.get()), ..options.hardware.clone() };
         driver.check(&hardware).map_err(Error::Option)?;
+        if hardware.has(HardwareOption::DeviceConfig) {
+            backend.target(&hardware).map_err(Error::Hardware)?;
+        }
         let mut pipeline = PipelineOptions {
             until: Level::LAST,
             updates: options.updates.unwrap_or(UpdateSchedule::Immediate),

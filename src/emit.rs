@@ -49,6 +49,20 @@ enum Contents {
 }
 
 impl Artifact {
+    /// Makes a module from a file of assembly for the options' target. It may refer to a compiled module's constants.
+    pub fn assemble(listing: impl AsRef<Path>, constants: Option<&Model>, options: &Options) -> Result<Self> {
+        let constants = match constants.map(Model::compiled) {
+            None => Vec::new(),
+            Some(Some(module)) if module.parts.is_empty() => module.constants.clone(),
+            Some(_) => {
+                return Err(Error::Option("constants must come from a compiled module of one part".into()));
+            }
+        };
+        let source = text::Source::read(listing.as_ref())?;
+        let module = Compiler::new(options)?.backend.assemble(&source, constants);
+        Ok(Self(Contents::Compiled(module.map_err(|diagnostic| Error::model(diagnostic, Some(&source)))?)))
+    }
+
     /// The IR, if that is what it is.
     pub fn into_module(self) -> Option<Module> {
         if let Contents::Ir(module) = self.0 { Some(module) } else { None }
@@ -138,6 +152,10 @@ impl Model {
             } else {
                 Contents::Shared(module)
             }));
+        }
+        if let Some(module) = self.compiled().filter(|module| level.is_none() && module.parts.is_empty()) {
+            compiler.accept(module, &Given::new(&self.inputs, inputs)?)?;
+            return Ok(Artifact(Contents::Listing(backend.disassemble(kind, module.clone())?)));
         }
         let mut instance = compiler.instantiate(self, inputs)?;
         compiler.lower(&mut instance, level.unwrap_or(Level::LAST), |_| {})?;

@@ -27,6 +27,9 @@ pub enum Error {
     /// An option names something that does not exist, or is out of range.
     #[error("{0}")]
     Option(String),
+    /// An accelerator's hardware description cannot be read, or is refused.
+    #[error("{0}")]
+    Hardware(String),
     /// The inputs do not suit the model.
     #[error(transparent)]
     Input(#[from] InputError),

@@ -56,6 +56,12 @@ impl Options {
         Self { hardware: TargetOptions { device_config: Some(config.into()), ..self.hardware }, ..self }
     }
 
+    /// Changes one field of that description, or of the target's default one, such as `matrix.size` to `16`.
+    pub fn device_set(mut self, key: &str, value: &str) -> Self {
+        self.hardware.device_set.push(format!("{key}={value}"));
+        self
+    }
+
     /// Which simulator runs an accelerator's code. The default is the functional one.
     pub fn simulator(self, simulator: Simulator) -> Self {
         Self { hardware: TargetOptions { sim: Some(simulator), ..self.hardware }, ..self }

@@ -6,6 +6,7 @@
 //!
 //! A tensor whose type has a [`Layout`] is held as the row-major array that stores it.
 
+mod accel;
 mod draft;
 mod frame;
 mod function;
@@ -56,6 +57,7 @@ pub(crate) fn register(registry: &mut Registry) {
     storage::register(registry);
     sparse::register(registry);
     loops::register(registry);
+    accel::register(registry);
     scalar::register(registry);
     machine::register(registry);
 }

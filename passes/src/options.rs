@@ -21,6 +21,8 @@ define_options! {
         device: Option<String> = None,
         /// An accelerator's hardware description: a file, or a preset's name.
         device_config: Option<String> = None,
+        /// Changes to that description, each as KEY=VALUE.
+        device_set: Vec<String> = Vec::new(),
         /// Which simulator runs an accelerator's code: s0 (the default) or sc.
         ///
         /// It has no say in the code.
@@ -45,7 +47,7 @@ define_enum! {
         Cpu = "cpu",
         /// [`TargetOptions::device`].
         Device = "device",
-        /// [`TargetOptions::device_config`].
+        /// [`TargetOptions::device_config`] and [`TargetOptions::device_set`].
         DeviceConfig = "device-config",
         /// [`TargetOptions::sim`].
         Sim = "sim",
@@ -58,7 +60,7 @@ impl TargetOptions {
         match option {
             HardwareOption::Cpu => self.cpu.is_some(),
             HardwareOption::Device => self.device.is_some(),
-            HardwareOption::DeviceConfig => self.device_config.is_some(),
+            HardwareOption::DeviceConfig => self.device_config.is_some() || !self.device_set.is_empty(),
             HardwareOption::Sim => self.sim.is_some(),
         }
     }

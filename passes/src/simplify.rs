@@ -4,6 +4,8 @@ mod idioms;
 mod movement;
 mod weights;
 
+use std::sync::Arc;
+
 use dnnc_dialects::graph::{BatchNorm, Constant, Conv, ConvTranspose, Elementwise, MatMul, Reshape};
 use dnnc_dialects::scalar::Function;
 use dnnc_ir::{Module, Pass, Registry, Result, Scalar, Verdict, define_pass};
@@ -11,10 +13,12 @@ use dnnc_ir::{Module, Pass, Registry, Result, Scalar, Verdict, define_pass};
 use crate::eqsat::{Graph, Id, Rule, Site, Term};
 use crate::fold::function_bodies;
 use crate::target::Action;
-use crate::{RuleOptions, TargetOptions, TargetRule, Targets};
+use crate::{RuleOptions, Target, TargetOptions, TargetRule, Targets};
 
 /// How often the rules may sweep the e-graph. Two sweeps are nearly always enough.
 const MAX_SWEEPS: usize = 6;
+/// How many times its cost an op has if it would have to run on the host.
+const LACKED_PENALTY: f64 = 64.0;
 
 pub(crate) static RULES: [Rule<()>; 11] = [
     Rule::new(
@@ -76,9 +80,10 @@ define_pass! {
 impl Simplify {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
         let target = self.target.map(|name| targets(&name, &self.hardware)).transpose()?;
-        let own_rules = self.rules.select_own(target.map(|target| target.rules()).unwrap_or_default())?;
+        let own_rules =
+            self.rules.select_own(target.as_ref().map(|target| target.rules()).unwrap_or_default())?;
         let rules = self.rules.select(&RULES);
-        Ok(Box::new(Simplifier { rules, own_rules }))
+        Ok(Box::new(Simplifier { rules, own_rules, target }))
     }
 }
 
@@ -94,6 +99,7 @@ static OWN_RULES: Rule<Vec<TargetRule>> =
 struct Simplifier {
     rules: Vec<&'static Rule<()>>,
     own_rules: Vec<TargetRule>,
+    target: Option<Arc<dyn Target>>,
 }
 
 impl Pass for Simplifier {
@@ -103,7 +109,10 @@ impl Pass for Simplifier {
             let mut graph = Graph::new(&source, registry, body);
             (0..MAX_SWEEPS)
                 .all(|_| graph.sweep(&self.rules, &()) | graph.sweep(&[&OWN_RULES], &self.own_rules));
-            let mut selection = graph.select(|site| Some(cost(&graph, site)))?;
+            let is_lacked =
+                |site: Site<'_>| self.target.as_ref().is_some_and(|target| target.lacks(site.operator));
+            let penalty = |site: Site<'_>| if is_lacked(site) { LACKED_PENALTY } else { 1.0 };
+            let mut selection = graph.select(|site| Some(cost(&graph, site) * penalty(site)))?;
             selection.inherit_locations();
             selection.rebuild(module, |b, chosen| b.op(chosen.site.operator.clone(), &chosen.operands))?;
         }

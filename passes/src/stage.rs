@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 pub(crate) use self::flatten::flatten;
 pub(crate) use self::sharing::Access;
 pub use self::work::Work;
+pub(crate) use self::work::share_passing;
 
 /// A position in [`Stages::buffers`].
 pub type BufferId = usize;
@@ -163,14 +164,17 @@ impl Nest {
         needed
     }
 
+    /// Its reads of buffers.
+    pub fn loads(&self) -> impl Iterator<Item = &Load> {
+        self.exprs.iter().filter_map(|expr| if let Expr::Load(load) = expr { Some(load) } else { None })
+    }
+
     /// Every guard, of the reduction, the writes and the loads.
     pub fn guards(&self) -> impl Iterator<Item = &Guard> {
-        let loads =
-            self.exprs.iter().filter_map(|expr| if let Expr::Load(load) = expr { Some(load) } else { None });
         let reduction = self.reduction.iter().flat_map(|reduction| &reduction.guards);
         reduction
             .chain(self.writes.iter().flat_map(|write| &write.guards))
-            .chain(loads.flat_map(|load| &load.guards))
+            .chain(self.loads().flat_map(|load| &load.guards))
     }
 }
 

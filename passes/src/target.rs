@@ -5,10 +5,11 @@ mod rules;
 use std::sync::Arc;
 
 use dnnc_dialects::tensor::{Layout, Schedule};
-use dnnc_ir::{OpRef, Operator, TensorType, Verdict};
+use dnnc_ir::{Module, OpRef, Operator, TensorType, Verdict};
 
 pub(crate) use self::rules::Action;
 pub use self::rules::{Offer, TargetRule};
+use crate::accel::Accelerator;
 use crate::stage::Stages;
 use crate::{Algorithm, TargetOptions};
 
@@ -23,6 +24,11 @@ pub trait Target: Send + Sync {
     /// The answer may depend on the op's neighbours: it is asked again once the host has taken some away.
     fn support(&self, _op: OpRef<'_>) -> Support {
         Support::IfPlanned
+    }
+
+    /// Whether it never runs an operator, so that `simplify` should take any form that the rules find without it.
+    fn lacks(&self, _operator: &Operator) -> bool {
+        false
     }
 
     /// Its own rewrite rules.
@@ -56,6 +62,11 @@ pub trait Target: Send + Sync {
 
     /// What reports should say about the plan for a kernel, if anything.
     fn remark(&self, _kernel: &Stages) -> Option<String> {
+        None
+    }
+
+    /// The device that the [`accel`](crate::accel) passes are to aim a module at, if it is a scratchpad accelerator.
+    fn accelerator(&self, _module: &Module) -> Option<Accelerator> {
         None
     }
 }

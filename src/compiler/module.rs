@@ -2,7 +2,7 @@
 
 use dnnc_backend::MODULE_FORMAT;
 use dnnc_file::Digest;
-use dnnc_passes::RuleOptions;
+use dnnc_passes::{HardwareOption, RuleOptions};
 use dnnc_runtime::CompiledModule;
 
 use super::Compiler;
@@ -47,7 +47,7 @@ impl Compiler {
         let Options { hardware, rules, dims, keep, .. } = &self.options;
         let requests = [
             (hardware.cpu.is_some(), "choose a CPU"),
-            (hardware.device_config.is_some(), "describe the device"),
+            (hardware.has(HardwareOption::DeviceConfig), "describe the device"),
             (*rules != RuleOptions::default(), "choose rewrites"),
             (!dims.is_empty(), "bind a dimension"),
             (!keep.is_empty(), "keep a value"),

@@ -97,7 +97,7 @@ fn programs_have_every_op_and_sharp_bounds() {
     assert!(sharp >= 160, "only {sharp} of 200 programs have sharp bounds on most of their results");
 }
 
-fn seeds(default: Range<u64>) -> Range<u64> {
+pub fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("DNNC_SEEDS") else { return default };
     let bounds = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     bounds.filter(|seeds| !seeds.is_empty()).expect("DNNC_SEEDS is a range such as 100..5000")

@@ -16,7 +16,9 @@ fn each_level_parses_back_and_gives_the_same_result_on_each_target() -> Result {
         assert!(text.contains(op), "{text}");
         artifact.save(&path, Form::Generic)?;
         for model in [Model::from_text(&text)?, Model::load(&path)?] {
-            for options in each_target() {
+            // An accelerator has a level of its own in place of the loops.
+            let targets = dnnc::targets().into_iter().zip(each_target());
+            for (_, options) in targets.filter(|(target, _)| (level, *target) != ("loop", "nnpu")) {
                 let found = model.clone().run(&inputs, &options)?;
                 assert_matches(
                     &found["probabilities"],

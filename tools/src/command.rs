@@ -1,8 +1,10 @@
 //! `dnnc`: compiles and runs models. Each command is a call of the library, and the printing of its result.
 
 mod arguments;
+mod assemble;
 mod bench;
 mod compile;
+mod explore;
 mod inspect;
 mod profile;
 mod run;
@@ -30,6 +32,7 @@ pub fn main_with(words: impl IntoIterator<Item = OsString>, worker: &Runner) -> 
     };
     let (reply, as_json) = match &command {
         Command::OnModel(command) => (execute(command, worker), command.common().json),
+        Command::Assemble(assemble) => (assemble.run(), assemble.json),
         Command::Sweep(sweep) => (sweep.run(worker).map_err(Into::into), sweep.json),
         Command::Completions { shell } => {
             let text = crate::completions(*shell, &mut Arguments::command());
@@ -73,6 +76,9 @@ fn execute(command: &ModelCommand, worker: &Runner) -> Result<Reply> {
         ModelCommand::Tune { seconds, trials, runners, .. } => {
             let limits = tune::Limits { start, duration: *seconds, trials: *trials };
             tune::tune(model, &inputs, &options, limits, runners.or(worker))
+        }
+        ModelCommand::Explore { vary, chart, .. } => {
+            explore::explore(model, &inputs, &options, vary, chart.as_deref())
         }
         ModelCommand::Compile { compile, .. } => compile.run(model, &inputs, &options),
     }

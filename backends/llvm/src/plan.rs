@@ -32,6 +32,8 @@ impl<'m> Plan<'m> {
             for op in module.ops(function.op.body()) {
                 if let Some(parallel) = op.get() {
                     phases.push(plan.phase(function, op, parallel)?);
+                } else if !op.is::<dnnc_ir::func::Return>() {
+                    return Err(op.error("is for an accelerator, and cannot run on the host"));
                 }
             }
         }

@@ -34,8 +34,9 @@ impl Op for Launch {
             func::lookup(module, &self.callee).and_then(|callee| Some((callee, callee.get::<Func>()?)));
         let (callee, func) =
             callee.ok_or_else(|| format!("launches @{}, which is not defined", self.callee))?;
-        if module.ops(callee.body()).any(|inner| !inner.is::<Parallel>() && !inner.is::<func::Return>()) {
-            return Err(format!("launches @{}, which holds more than parallel loops", self.callee));
+        let is_phase = |op: OpRef<'_>| op.is::<Parallel>() || op.is::<crate::accel::Task>();
+        if module.ops(callee.body()).any(|inner| !is_phase(inner) && !inner.is::<func::Return>()) {
+            return Err(format!("launches @{}, which holds more than parallel loops and tasks", self.callee));
         }
         if op.ancestors().nth(1).is_some() {
             return Err("must be directly in a function".into());

@@ -14,7 +14,7 @@ use super::{Algorithm, Lower, MatrixProduct, Role, SecondOperand};
 /// Emits the sum of the products of two operands, in the type in which sums are kept.
 pub(super) fn contract(b: &mut Builder<'_>, op: Generic, operands: &[Value], result: &TensorType) -> Value {
     let sums = b.generic_into(op, operands, result.shape(), |b, factors| {
-        let factors = [b.widen(factors[0]), b.widen(factors[1])];
+        let factors = [0, 1].map(|at| b.cast(factors[at], result.dtype().accumulator()));
         vec![b.apply(Function::Mul, &factors)]
     });
     b.convert(sums, result.dtype())

@@ -79,7 +79,7 @@ fn operations(function: Function) -> f64 {
 }
 
 /// The share of a nest's points at which all guards hold. Guards with no iterator in common are counted apart.
-fn share_passing(nest: &Nest, guards: &[Guard]) -> f64 {
+pub(crate) fn share_passing(nest: &Nest, guards: &[Guard]) -> f64 {
     let mut groups: Vec<Vec<&Guard>> = Vec::new();
     for guard in guards {
         let is_related = |group: &mut Vec<&Guard>| {

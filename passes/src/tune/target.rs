@@ -8,6 +8,7 @@ use dnnc_ir::{Module, OpRef, Operator, TensorType};
 use super::kernel::{is_open, parse, scheduled};
 use super::key::key;
 use super::{Record, Records};
+use crate::accel::Accelerator;
 use crate::emit::emit_kernel;
 use crate::stage::Stages;
 use crate::{Algorithm, Plan, Support, Target, TargetRule};
@@ -46,6 +47,14 @@ pub(super) fn follow(target: &dyn Target, kernel: &Stages, record: &Record) -> O
 impl Target for Tuned {
     fn support(&self, op: OpRef<'_>) -> Support {
         self.target.support(op)
+    }
+
+    fn lacks(&self, operator: &Operator) -> bool {
+        self.target.lacks(operator)
+    }
+
+    fn accelerator(&self, module: &Module) -> Option<Accelerator> {
+        self.target.accelerator(module)
     }
 
     fn rules(&self) -> Vec<TargetRule> {

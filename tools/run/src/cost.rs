@@ -84,7 +84,8 @@ fn simulation_text(simulation: &Simulation) -> String {
     text + "\n" + &table(&rows)
 }
 
-fn simulation_json(simulation: &Simulation) -> Value {
+/// The keys that scripts read from a cycle simulator.
+pub fn simulation_json(simulation: &Simulation) -> Value {
     let number = |counter: Counter| match counter {
         Counter::Count(count) => json!(count),
         Counter::Share { .. } => json!(counter.value()),

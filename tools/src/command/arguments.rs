@@ -9,8 +9,9 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use dnn_run::runner::Runners;
 use dnn_run::sweep::SweepCommand;
 use dnn_run::{console, seconds};
-use dnnc::{Cache, Options, Simulator, Sparse};
+use dnnc::{Cache, Options, Simulator, Sparse, Variation};
 
+use super::assemble::Assemble;
 use super::compile::Compile;
 use super::profile::Profile;
 use super::train::{AsStep, Grad, StepArguments, Train};
@@ -36,6 +37,7 @@ impl Arguments {
 pub enum Command {
     #[command(flatten)]
     OnModel(ModelCommand),
+    Assemble(Assemble),
     Sweep(SweepCommand),
     /// Measures for another dnnc's --runner, through standard input and output, as dnn-run does.
     Serve,
@@ -109,6 +111,17 @@ pub enum ModelCommand {
         #[command(flatten)]
         as_step: AsStep,
     },
+    /// Compiles and simulates a model on each variant of an accelerator, and compares their cycles.
+    Explore {
+        /// A field of the hardware description, and the values to try. With several, every combination is tried.
+        #[arg(long, value_name = "KEY=A,B,…", required = true, value_parser = variation)]
+        vary: Vec<Variation>,
+        /// Also writes the chart as a picture.
+        #[arg(short = 'o', long, value_name = "CHART.svg")]
+        chart: Option<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Writes a module that runs without compiling, a model's IR at some level, or a listing of its code.
     Compile {
         #[command(flatten)]
@@ -161,6 +174,7 @@ impl ModelCommand {
         | Self::Inspect { common, .. }
         | Self::Grad { common, .. }
         | Self::Train { common, .. }
+        | Self::Explore { common, .. }
         | Self::Compile { common, .. }) = self;
         common
     }
@@ -194,6 +208,9 @@ pub struct Common {
     /// An accelerator's hardware description, or a preset's name.
     #[arg(long, value_name = "FILE|PRESET")]
     device_config: Option<String>,
+    /// Changes one field of the hardware description, such as matrix.size=16.
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    device_set: Vec<(String, String)>,
     /// An accelerator's functional simulator, or the one that counts cycles [default: s0].
     #[arg(long, value_parser = one_of(Simulator::ALL, Simulator::name))]
     sim: Option<Simulator>,
@@ -232,6 +249,8 @@ impl Common {
         let options = self.cpu.iter().fold(options, Options::cpu);
         let options = self.device.iter().fold(options, Options::device);
         let options = self.device_config.iter().fold(options, Options::device_config);
+        let options =
+            self.device_set.iter().fold(options, |options, (key, value)| options.device_set(key, value));
         let options = self.sim.into_iter().fold(options, Options::simulator);
         let options = self.disable_rule.iter().fold(options, Options::disable_rule);
         let options = Cache::user().into_iter().filter(|_| !self.no_cache).fold(options, Options::cache);
@@ -247,4 +266,16 @@ pub fn one_of<T: Copy + Send + Sync>(
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().copied().map(name))
         .map(move |given| *all.iter().find(|&&each| name(each) == given).expect("the name is one of these"))
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let parsed = text.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()));
+    parsed.ok_or("expected a hardware field and its value, such as matrix.size=16")
+}
+
+fn variation(text: &str) -> Result<Variation, &'static str> {
+    let values = |list: String| list.split(',').map(|value| value.trim().into()).collect();
+    let parsed = setting(text).ok().map(|(key, list)| Variation { key, values: values(list) });
+    let parsed = parsed.filter(|own| own.values.iter().all(|value| !value.is_empty()));
+    parsed.ok_or("expected a hardware field and its values, such as matrix.size=8,16")
 }

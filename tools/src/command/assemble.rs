@@ -1,0 +1,37 @@
+//! `dnnc assemble`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use dnn_run::Reply;
+use dnnc::{Artifact, Form, Model, Options, Result};
+use serde_json::json;
+
+/// Makes a module from an accelerator's assembly, such as `compile --emit uop` writes.
+#[derive(Args)]
+pub struct Assemble {
+    /// The assembly.
+    listing: PathBuf,
+    /// The module to write.
+    #[arg(short, long, value_name = "OUT.dnn")]
+    output: PathBuf,
+    /// Whose assembly it is.
+    #[arg(long, value_parser = PossibleValuesParser::new(dnnc::targets()))]
+    target: String,
+    /// The module whose constants the assembly refers to.
+    #[arg(long, value_name = "MODULE.dnn")]
+    constants: Option<PathBuf>,
+    /// Prints exactly one JSON object.
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Assemble {
+    pub fn run(&self) -> Result<Reply> {
+        let constants = self.constants.as_ref().map(Model::open).transpose()?;
+        let options = Options::default().target(&self.target);
+        Artifact::assemble(&self.listing, constants.as_ref(), &options)?.save(&self.output, Form::Short)?;
+        Ok(Reply { text: String::new(), json: json!({ "output": self.output.to_string_lossy() }) })
+    }
+}
