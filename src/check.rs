@@ -5,7 +5,7 @@ mod comparison;
 use std::collections::{HashMap, HashSet};
 
 use dnnc_dialects::interp;
-use dnnc_dialects::tensor::{Kernel, Layout};
+use dnnc_dialects::tensor::{Bsr, Kernel, Layout};
 use dnnc_ir::{Module, OpRef, Registry, Value, func};
 use dnnc_passes::Level;
 use dnnc_passes::train::Role;
@@ -129,10 +129,14 @@ impl<'m> Oracle<'m> {
 
     /// Compares a kernel that has just run, unless the module has none of its name.
     ///
-    /// Its arguments are its operands, of which constants may have been repacked, and then its result.
+    /// Its arguments are its operands, of which constants may have been repacked, then two tables for each that is
+    /// sparse, and then its result.
     fn compare(&mut self, run: KernelRun<'_>) -> Result<Option<Comparison>> {
         let Some(&kernel) = self.kernels.get(run.name) else { return Ok(None) };
-        let (last, result) = (kernel.operands().len(), (run.argument)(kernel.operands().len()));
+        let sparse =
+            kernel.operands().iter().filter_map(|&operand| Bsr::of(self.module.tensor_type(operand)));
+        let last = kernel.operands().len() + 2 * sparse.count();
+        let result = (run.argument)(last);
         let results = self.results.as_mut().zip(result);
         let overwritten =
             results.and_then(|(results, result)| results.insert(result.as_ptr(), result.to_vec()));
@@ -151,7 +155,7 @@ impl<'m> Oracle<'m> {
         };
         let operands = kernel.operands().iter().enumerate().map(operand).collect::<Result<Vec<_>>>()?;
         let expected = interp::evaluate(self.registry, self.module, kernel.id(), &operands)?;
-        let found = argument(operands.len(), kernel.result())?;
+        let found = argument(last, kernel.result())?;
 
         let ty = self.module.tensor_type(kernel.result());
         let logical = |stored| interp::unpack(stored, ty).map_err(|cause| Error::from(kernel.error(cause)));
