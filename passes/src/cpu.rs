@@ -7,10 +7,8 @@
 mod caution;
 mod given;
 mod order;
-mod pack;
 mod prefetch;
 mod sharing;
-mod space;
 mod threads;
 mod tile;
 mod traffic;
@@ -18,9 +16,9 @@ mod traffic;
 use dnnc_dialects::tensor::{Block, Layout, Schedule};
 use dnnc_ir::TensorType;
 
-use self::space::Space;
+use crate::space::Space;
 use crate::stage::{Stage, Stages};
-use crate::{Plan, Target};
+use crate::{Plan, Target, pack};
 
 /// The cycles that starting a parallel loop and waiting for it take.
 const PHASE_CYCLES: f64 = 400.0;
@@ -121,7 +119,7 @@ impl Target for CpuTarget {
         let together = together.filter(|together| together.cycles < apart.cycles);
         let Estimate { schedules, cycles } = together.unwrap_or(apart);
         Some(Plan {
-            packs: pack::layouts(kernel, &schedules),
+            packs: pack::layouts(kernel, &schedules, pack::by_tiles),
             schedules,
             cycles: caution::on_kernel(self, kernel, cycles),
         })

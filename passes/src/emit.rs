@@ -5,12 +5,14 @@
 //! convolution's borders and an element-wise op's vectors all come out of that.
 
 mod code;
+mod group;
 mod nest;
 mod partition;
 mod point;
 mod prefetch;
 mod ragged;
 mod sequential;
+mod staging;
 mod storage;
 mod tile;
 mod transpose;
@@ -100,11 +102,17 @@ impl Phase<'_> {
             sequential::emit(code, op, &buffers.iter().map(storage).collect::<Vec<_>>());
             return Ok(());
         }
-        let nests =
-            self.stages.iter().filter_map(Stage::as_nest).map(|nest| NestEmitter::new(nest, &kernel.buffers));
+        let masked: Vec<_> = self
+            .stages
+            .iter()
+            .filter_map(Stage::as_nest)
+            .map(|nest| group::masked(nest, &kernel.buffers))
+            .collect();
+        let nests = masked.iter().map(|nest| NestEmitter::new(nest, &kernel.buffers));
         let nests: Vec<NestEmitter<'_>> = nests.collect::<Verdict<_>>()?;
-        code.parallel(&nests[0].task_counts(), |code, task| {
-            for nest in &nests {
+        let items = group::size(&nests)?;
+        code.groups(&nests[0].task_counts(), items, |code, task| {
+            for (position, nest) in nests.iter().enumerate() {
                 let storage = |id: BufferId| {
                     let buffer = &kernel.buffers[id];
                     if !self.private.contains(&id) {
@@ -115,11 +123,15 @@ impl Phase<'_> {
                     Some(Storage {
                         buffer,
                         windows,
-                        memory: *memory[id].get_or_insert_with(|| code.alloc(ty)),
+                        memory: *memory[id]
+                            .get_or_insert_with(|| if items > 1 { code.local(ty) } else { code.alloc(ty) }),
                     })
                 };
                 let storages: Vec<_> = (0..kernel.buffers.len()).map(storage).collect();
-                nest.emit(code, &storages, task);
+                if items > 1 && position > 0 {
+                    code.barrier();
+                }
+                code.first_items(nest.items(), items, |code| nest.emit(code, &storages, task));
             }
         });
         Ok(())

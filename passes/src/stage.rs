@@ -15,7 +15,7 @@ use dnnc_ir::{AffineExpr, DType, Interval, Scalar, TensorType, Verdict};
 use smallvec::SmallVec;
 
 pub(crate) use self::flatten::flatten;
-pub(crate) use self::sharing::Access;
+pub(crate) use self::sharing::{Access, steps};
 pub use self::work::Work;
 pub(crate) use self::work::share_passing;
 
@@ -127,16 +127,28 @@ impl Nest {
 
     /// The shape of its reduction, if data bounds that.
     pub fn ragged(&self) -> Option<Ragged> {
-        let needed = self.needed_for(self.reduction.as_ref()?.bounds?);
-        let uses = |expr: &Expr, iterator: usize| match expr {
-            Expr::Index(index) => index.uses(iterator),
-            Expr::Load(load) => load.index.iter().filter_map(Subscript::affine).any(|at| at.uses(iterator)),
-            _ => false,
-        };
-        let is_row = |&iterator: &usize| {
-            self.exprs.iter().zip(&needed).any(|(expr, &needed)| needed && uses(expr, iterator))
-        };
-        Some(Ragged { iterator: self.parallel, rows: (0..self.parallel).filter(is_row).collect() })
+        let bounds = self.reduction.as_ref()?.bounds?;
+        let rows = (0..self.parallel).filter(|&iterator| self.depends_on(bounds, iterator)).collect();
+        Some(Ragged { iterator: self.parallel, rows })
+    }
+
+    /// Whether any of `roots` changes along an iterator.
+    pub(crate) fn depends_on(&self, roots: impl IntoIterator<Item = ExprId>, iterator: usize) -> bool {
+        self.exprs.iter().zip(self.needed_for(roots)).any(|(expr, needed)| needed && expr.uses(iterator))
+    }
+
+    /// The checks that evaluating an expression makes.
+    pub(crate) fn checks_for(&self, root: ExprId) -> Vec<ExprId> {
+        let needed = self.needed_for([root]);
+        (0..=root).filter(|&id| needed[id] && matches!(self.exprs[id], Expr::Check { .. })).collect()
+    }
+
+    /// The two factors of its reduction's term, or the term itself if that is no product.
+    pub(crate) fn factors(&self) -> Vec<ExprId> {
+        match self.reduction.as_ref().map(|reduction| (reduction.term, &self.exprs[reduction.term])) {
+            Some((_, Expr::Apply(Function::Mul, factors))) => factors.to_vec(),
+            other => other.into_iter().map(|(term, _)| term).collect(),
+        }
     }
 
     /// How many points it visits, taking the rows of a ragged reduction to share its steps among them.
@@ -237,6 +249,15 @@ pub enum Expr {
 }
 
 impl Expr {
+    /// Whether it names an iterator itself, whatever its operands do.
+    pub(crate) fn uses(&self, iterator: usize) -> bool {
+        match self {
+            Self::Index(index) => index.uses(iterator),
+            Self::Load(load) => load.index.iter().filter_map(Subscript::affine).any(|at| at.uses(iterator)),
+            _ => false,
+        }
+    }
+
     /// The expressions that this one uses.
     pub fn operands(&self) -> SmallVec<[ExprId; 3]> {
         match self {

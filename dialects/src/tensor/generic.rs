@@ -4,7 +4,7 @@ use dnnc_ir::func::expect_types;
 use dnnc_ir::{AffineExpr, Atom, define_op, operands};
 use dnnc_ir::{AffineMap, DType, Interval, Op, OpRef, Results, Scalar, TensorType, Type, Verdict};
 
-use super::{LoopKind, Schedule, Yield};
+use super::{Loop, LoopKind, Schedule, Yield};
 use crate::graph::shape::{all_tensors, check_len};
 use crate::scalar::Combiner;
 
@@ -132,7 +132,11 @@ impl Schedule {
                 "has a schedule in which d{ragged} is ragged, so '{own}' must be 'for d{ragged}'"
             ));
         }
-        let tile = inner.iter().skip_while(|level| level.axis[0] > ragged && level.kind != LoopKind::Vector);
+        let is_item = |level: &Loop| {
+            level.kind == LoopKind::Item && !level.axis.iter().any(|at| *at == ragged || rows.contains(at))
+        };
+        let tile = inner.iter().filter(|level| !is_item(level));
+        let tile = tile.skip_while(|level| level.axis[0] > ragged && level.kind != LoopKind::Vector);
         let mut misplaced = tile.filter(|level| {
             let is_cell =
                 level.kind == LoopKind::Vector || (level.kind == LoopKind::Unroll && level.axis[0] < ragged);

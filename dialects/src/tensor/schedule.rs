@@ -8,7 +8,9 @@
 //! of its axis: `parallel d1/16` cuts `d1` into pieces of 16, and `vector d1/8` covers such a piece with
 //! two vectors. `d2*d3` is one axis fused from two iterators. A step that does not divide leaves a
 //! shorter last piece, which gets code of its own. `prefetch 1` fetches the next piece's weights while
-//! this one is computed.
+//! this one is computed. The module `group` has what a GPU adds.
+
+mod group;
 
 use std::fmt;
 use std::str::FromStr;
@@ -22,6 +24,9 @@ const MAX_LOOPS: usize = 100;
 /// The most copies of a body that unrolled and vector loops may make together.
 const MAX_COPIES: usize = 1024;
 
+/// How [`Loop::local`] is written.
+const FACTORS: [(&str, [bool; 2]); 3] = [("a", [true, false]), ("b", [false, true]), ("ab", [true, true])];
+
 /// The iterators that one loop walks, fused in row-major order.
 pub type Axis = Vec<usize>;
 
@@ -32,7 +37,9 @@ define_enum! {
         Shared = "shared",
         /// As parallel tasks.
         Parallel = "parallel",
-        /// One after another.
+        /// As the items of a group, which run side by side.
+Item = "item",
+/// One after another.
         Serial = "for",
         /// As copies of the body. Those of parallel iterators, inside all reduction loops, are a register tile.
         Unroll = "unroll",
@@ -52,12 +59,19 @@ pub struct Loop {
     pub step: usize,
     /// If not 0, each iteration prefetches, bit by bit, the weights that this many iterations later will read.
     pub prefetch: usize,
+    /// Which factors of the reduction's term, `a` and `b`, each iteration first copies to local memory.
+    pub local: [bool; 2],
 }
 
 impl Loop {
-    /// A loop that does not prefetch.
+    /// A loop that does nothing but iterate.
     pub fn new(kind: LoopKind, axis: Axis, step: usize) -> Self {
-        Self { kind, axis, step, prefetch: 0 }
+        Self { kind, axis, step, prefetch: 0, local: [false; 2] }
+    }
+
+    /// Whether it copies anything to local memory.
+    pub fn is_staged(&self) -> bool {
+        self.local.contains(&true)
     }
 }
 
@@ -87,6 +101,7 @@ impl Schedule {
         }
         self.check_axes(parallel, extents)
             .and_then(|()| self.check_kinds(parallel, extents))
+            .and_then(|()| self.check_group(parallel, extents))
             .map_err(|cause| format!("has a schedule in which {cause}"))
     }
 
@@ -117,15 +132,14 @@ impl Schedule {
 
     fn check_kinds(&self, parallel: usize, extents: &[usize]) -> Verdict {
         let mut copies = 1usize;
-        for (position, level) in self.loops.iter().enumerate() {
+        for (position, (level, trips)) in self.loops.iter().zip(self.trips(parallel, extents)).enumerate() {
             let outer = &self.loops[..position];
-            let above = outer.iter().filter(|other| other.axis == level.axis).map(|other| other.step).min();
-            let whole: usize = level.axis.iter().map(|&iterator| extents[iterator]).product();
+            let is_first = outer.iter().all(|other| other.axis != level.axis);
             match level.kind {
                 LoopKind::Shared | LoopKind::Parallel if level.axis[0] >= parallel => {
                     return Err(format!("'{level}' runs a reduction in parallel"));
                 }
-                LoopKind::Shared if above.is_some() => return Err(format!("'{level}' shares an axis twice")),
+                LoopKind::Shared if !is_first => return Err(format!("'{level}' shares an axis twice")),
                 LoopKind::Shared | LoopKind::Parallel
                     if outer.iter().any(|other| other.kind != level.kind) =>
                 {
@@ -136,10 +150,7 @@ impl Schedule {
                         "'{level}' is not the last loop, or has more than {MAX_LANES} lanes"
                     ));
                 }
-                LoopKind::Unroll | LoopKind::Vector => {
-                    copies = copies
-                        .saturating_mul(above.map_or(whole, |step| step.min(whole)).div_ceil(level.step));
-                }
+                LoopKind::Unroll | LoopKind::Vector => copies = copies.saturating_mul(trips),
                 _ => {}
             }
         }
@@ -158,6 +169,9 @@ impl fmt::Display for Loop {
         if self.step != 1 {
             write!(f, "/{}", self.step)?;
         }
+        if let Some((name, _)) = FACTORS.iter().find(|(_, local)| *local == self.local) {
+            write!(f, " local {name}")?;
+        }
         if self.prefetch == 0 { Ok(()) } else { write!(f, " prefetch {}", self.prefetch) }
     }
 }
@@ -169,6 +183,10 @@ impl FromStr for Loop {
         let parse = || {
             let (kind, rest) = text.trim().split_once(char::is_whitespace)?;
             let (rest, prefetch) = rest.split_once("prefetch").unwrap_or((rest, "0"));
+            let (rest, local) = match rest.split_once("local") {
+                Some((rest, names)) => (rest, FACTORS.iter().find(|(known, _)| *known == names.trim())?.1),
+                None => (rest, [false; 2]),
+            };
             let (axis, step) = rest.split_once('/').unwrap_or((rest, "1"));
             let iterator = |name: &str| name.trim().strip_prefix('d')?.parse().ok();
             Some(Self {
@@ -176,6 +194,7 @@ impl FromStr for Loop {
                 axis: axis.split('*').map(iterator).collect::<Option<_>>()?,
                 step: step.trim().parse().ok().filter(|step| (1..=1 << 40).contains(step))?,
                 prefetch: prefetch.trim().parse::<u16>().ok()?.into(),
+                local,
             })
         };
         parse().ok_or_else(|| format!("expected a loop such as 'for d2*d3/6', but found '{}'", text.trim()))

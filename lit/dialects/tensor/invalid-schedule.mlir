@@ -123,3 +123,48 @@ func.func @copies(%x: f32) {
       schedule = "for d0, for d2, unroll d1"} : tensor<4x2048xf32> { tensor.yield %x }
   func.return
 }
+
+// -----
+
+func.func @uneven_items(%x: f32) {
+  // expected-error @+1 {{the step of 'item d1/32' does not divide that of 'parallel d1/48'}}
+  %0 = tensor.generic {parallel = [4, 2048], reduced = [8], combiner = "add", reads = [],
+      schedule = "parallel d0/4, parallel d1/48, for d2, item d0, item d1/32, vector d1/4"} : tensor<4x2048xf32> { tensor.yield %x }
+  func.return
+}
+
+// -----
+
+func.func @local_tasks(%x: f32) {
+  // expected-error @+1 {{'parallel d0 local a' is no 'for' over reduced iterators}}
+  %0 = tensor.generic {parallel = [4, 2048], reduced = [8], combiner = "add", reads = [],
+      schedule = "parallel d0 local a, item d1, for d2"} : tensor<4x2048xf32> { tensor.yield %x }
+  func.return
+}
+
+// -----
+
+func.func @local_in_item(%x: f32) {
+  // expected-error @+1 {{'for d2 local b' fills local memory inside 'item d1'}}
+  %0 = tensor.generic {parallel = [4, 2048], reduced = [8], combiner = "add", reads = [],
+      schedule = "parallel d0, item d1, for d2 local b"} : tensor<4x2048xf32> { tensor.yield %x }
+  func.return
+}
+
+// -----
+
+func.func @group_partial_sums(%x: f32) {
+  // expected-error @+1 {{'for d0' is inside the reduction of a group}}
+  %0 = tensor.generic {parallel = [4, 2048], reduced = [8], combiner = "add", reads = [],
+      schedule = "for d2, for d0, item d1"} : tensor<4x2048xf32> { tensor.yield %x }
+  func.return
+}
+
+// -----
+
+func.func @large_group(%x: f32) {
+  // expected-error @+1 {{a group has more than 4096 items}}
+  %0 = tensor.generic {parallel = [4, 2048], reduced = [8], combiner = "add", reads = [],
+      schedule = "item d0, item d1, for d2"} : tensor<4x2048xf32> { tensor.yield %x }
+  func.return
+}

@@ -3,8 +3,8 @@
 //! Nobody asks for one, so it must not turn out slower than the dense kernel that it replaces. Its estimate is
 //! therefore raised by as much as that kernel's may be too high.
 
-use super::space::Space;
 use super::{CpuTarget, tile, traffic};
+use crate::space::Space;
 use crate::stage::Stages;
 
 /// How far the estimates of kernels of different kinds can be out of proportion.

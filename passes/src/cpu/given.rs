@@ -4,10 +4,10 @@ use dnnc_dialects::tensor::{Axis, Loop, LoopKind, Schedule};
 
 use super::order::Step;
 use super::sharing::{Tasks, bytes};
-use super::space::Space;
 use super::tile::{Model, Tile};
 use super::traffic::{self, Residence};
 use super::{CpuTarget, PHASE_CYCLES, threads};
+use crate::space::Space;
 use crate::stage::{BufferKind, Nest, Stages};
 
 /// The cycles of one nest of a kernel under `schedule`.

@@ -2,10 +2,10 @@
 
 use dnnc_dialects::tensor::{Loop, LoopKind, Schedule};
 
-use super::space::Space;
 use super::tile::{self, Tile};
 use super::traffic::{self, Residence};
 use super::{CpuTarget, PHASE_CYCLES, caution, prefetch, threads};
+use crate::space::Space;
 use crate::stage::Buffer;
 
 /// How many of the tiles that issue fastest are tried with every loop order.

@@ -2,8 +2,8 @@
 
 use super::CpuTarget;
 use super::order::Step;
-use super::space::Space;
 use super::traffic::Residence;
+use crate::space::Space;
 use crate::stage::Buffer;
 
 /// Small panels of weights are prefetched at least this far ahead.

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use dnnc_dialects::tensor::{Axis, LoopKind};
 
 use super::order::{self, Order, to_loop};
-use super::space::Space;
 use super::traffic::{Residence, Traffic};
 use super::{CpuTarget, Estimate, PHASE_CYCLES};
+use crate::space::Space;
 use crate::stage::{Buffer, BufferKind, Nest, Stages};
 
 /// The cycles that handing out a task takes.

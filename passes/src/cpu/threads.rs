@@ -2,7 +2,7 @@
 
 use super::CpuTarget;
 use super::order::Step;
-use super::space::Space;
+use crate::space::Space;
 
 /// Each thread should have about this many tasks, so that a slow one can be helped.
 const TASKS_PER_THREAD: usize = 12;

@@ -2,8 +2,8 @@
 
 use dnnc_ir::{AffineExpr, Interval};
 
-use super::space::{AxisSet, Space, SpaceAxis, Stream};
 use super::{CpuTarget, caution};
+use crate::space::{AxisSet, Space, SpaceAxis, Stream};
 
 /// Arithmetic instructions, and loads, that a core starts in a cycle.
 pub(super) const PORTS: f64 = 2.0;

@@ -6,8 +6,8 @@
 use dnnc_ir::{AffineExpr, Atom};
 use smallvec::SmallVec;
 
-use super::space::{RaggedAxes, Space, Stream};
 use super::{CpuTarget, LINE_BYTES};
+use crate::space::{RaggedAxes, Space, Stream};
 use crate::stage::{Buffer, BufferKind};
 
 /// A level of the cache.

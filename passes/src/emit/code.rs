@@ -193,6 +193,24 @@ impl<'m> Code<'m> {
         self.b.module.op(op).result()
     }
 
+    pub fn local(&mut self, ty: BufferType) -> Value {
+        let op = self.b.declared(loops::Local, &[], &[ty.into()], &[]);
+        self.b.module.op(op).result()
+    }
+
+    /// Waits for the other items, which may have changed what was loaded before.
+    pub fn barrier(&mut self) {
+        self.effect(loops::Barrier, &[]);
+        self.emitted.retain(|key, _| !matches!(key, Key::Op(operator, _) if operator.is::<loops::Load>()));
+    }
+
+    /// The bounds of a loop over `range`, within any that are known only at run time.
+    pub fn bounds(&mut self, range: Interval, limits: Option<[Value; 2]>) -> [Value; 2] {
+        let [low, end] = [range.low, range.high + 1].map(|bound| self.index(&bound.into()));
+        let Some([start, stop]) = limits else { return [low, end] };
+        [self.apply(Function::Max, &[low, start]), self.apply(Function::Min, &[end, stop])]
+    }
+
     fn region(
         &mut self,
         arguments: &[Type],
@@ -214,6 +232,11 @@ impl<'m> Code<'m> {
 
     /// A parallel loop over a grid of tasks. `body` gets a task's index in the grid.
     pub fn parallel(&mut self, grid: &[usize], body: impl FnOnce(&mut Self, &[AffineExpr])) {
+        self.groups(grid, 1, body);
+    }
+
+    /// A parallel loop whose tasks each have that many items.
+    pub fn groups(&mut self, grid: &[usize], items: usize, body: impl FnOnce(&mut Self, &[AffineExpr])) {
         let tasks = grid.iter().product();
         if tasks == 0 {
             return;
@@ -224,7 +247,7 @@ impl<'m> Code<'m> {
             body(code, &index);
             Vec::new()
         });
-        self.b.declared(loops::Parallel { tasks, items: 1 }, &[], &[], &[region]);
+        self.b.declared(loops::Parallel { tasks, items }, &[], &[], &[region]);
     }
 
     /// A loop that gives the symbol `counter` the values from `bounds[0]` to below `bounds[1]`.
@@ -276,6 +299,16 @@ impl<'m> Code<'m> {
             Vec::new()
         });
         self.b.declared(loops::If, &[condition], &[], &[then, otherwise]);
+    }
+
+    /// Runs `body` in the first `count` of a group's `items`.
+    pub fn first_items(&mut self, count: usize, items: usize, body: impl FnOnce(&mut Self)) {
+        if count == items {
+            return body(self);
+        }
+        let item = self.op(loops::Item, &[]);
+        let item = self.variable(item, Interval::below(items));
+        self.branch(&[-item + (count as i64 - 1)], body, |_| {});
     }
 
     /// The conjunction of the conditions, if there are any.

@@ -9,6 +9,7 @@ use dnnc_dialects::tensor::{Axis, Loop, LoopKind};
 use dnnc_ir::{AffineExpr, Interval, Value, Verdict};
 
 use super::code::Code;
+use super::group::Group;
 use super::partition::Segment;
 use super::prefetch::Progress;
 use super::ragged::Limits;
@@ -34,6 +35,9 @@ pub(super) struct Place<'a> {
     pub progress: Option<Progress>,
     /// In a task whose piece of an axis is found at run time, that piece.
     pub limits: Option<Limits>,
+    pub group: &'a Group,
+    /// Inside a loop that fills local memory, where the tiles start along each axis.
+    pub staged: Vec<AffineExpr>,
 }
 
 impl Place<'_> {
@@ -45,12 +49,17 @@ impl Place<'_> {
             inner.origins.push(origin.clone());
         }
         inner.pieces[level.axis] = Piece { origin, len };
-        if level.prefetch > 0 {
+        if level.prefetch > 0 && !level.local.contains(&true) {
             inner.progress = Some(Progress::start(level, &inner.pieces));
         } else if let Some(progress) = &mut inner.progress {
             progress.enter(iteration, level.trips);
         }
         inner
+    }
+
+    /// The place of the running item in an `item` loop.
+    pub fn of_item(&self, level: &Level) -> Self {
+        self.within(level, self.group.coordinates[level.number].clone(), level.step)
     }
 }
 
@@ -63,11 +72,18 @@ pub(super) struct Level {
     /// How many iterations it has, in the longest piece.
     pub trips: usize,
     pub prefetch: usize,
+    pub local: [bool; 2],
+    /// How many `item` loops the schedule has before it.
+    pub number: usize,
 }
 
 pub(super) struct NestEmitter<'k> {
     pub nest: &'k Nest,
+    pub buffers: &'k [Buffer],
+    pub is_grouped: bool,
     pub axes: Vec<&'k Axis>,
+    /// How much the loops walk of each.
+    covered: Vec<usize>,
     pub levels: Vec<Level>,
     /// The position in `levels` of the run's first loop.
     pub run: usize,
@@ -76,26 +92,41 @@ pub(super) struct NestEmitter<'k> {
 }
 
 impl<'k> NestEmitter<'k> {
-    pub fn new(nest: &'k Nest, buffers: &[Buffer]) -> Verdict<Self> {
+    pub fn new(nest: &'k Nest, buffers: &'k [Buffer]) -> Verdict<Self> {
         let schedule = nest.schedule.as_ref().ok_or("holds an op with no schedule; run 'schedule' first")?;
         let axes = schedule.axes();
-        let mut pieces: Vec<usize> =
-            axes.iter().map(|axis| axis.iter().map(|&at| nest.extents[at]).product()).collect();
-        let level = |&Loop { kind, axis: ref iterators, step, prefetch }: &Loop| {
+        let covered = axes.iter().map(|axis| schedule.covered(axis, nest.parallel, &nest.extents)).collect();
+        let mut levels: Vec<Level> = Vec::new();
+        for (level, trips) in schedule.loops.iter().zip(schedule.trips(nest.parallel, &nest.extents)) {
+            let &Loop { kind, axis: ref iterators, step, prefetch, local } = level;
             let axis =
                 axes.iter().position(|known| *known == iterators).expect("every loop's axis is listed");
-            let trips = pieces[axis].div_ceil(step);
-            pieces[axis] = pieces[axis].min(step);
-            Level { kind, axis, step, reduces: iterators[0] >= nest.parallel, trips, prefetch }
-        };
-        // A reduction over no points has been replaced by its identity.
-        let needed = |level: &Level| !level.reduces || nest.reduction.is_some();
-        let levels: Vec<Level> = schedule.loops.iter().map(level).filter(needed).collect();
+            let number = levels.iter().filter(|level| level.kind == LoopKind::Item).count();
+            let reduces = iterators[0] >= nest.parallel;
+            // A reduction over no points has been replaced by its identity.
+            if !reduces || nest.reduction.is_some() {
+                levels.push(Level { kind, axis, step, reduces, trips, prefetch, local, number });
+            }
+        }
+        // An `item` loop does not iterate, so it can move past the loops of other axes, into the run or the tile.
+        let is_item = |level: &Level| level.kind == LoopKind::Item;
         let in_tile = |level: &Level| {
             level.kind == LoopKind::Vector || (level.kind == LoopKind::Unroll && !level.reduces)
         };
-        let tile = levels.iter().rposition(|level| !in_tile(level)).map_or(0, |outer| outer + 1);
-        let run = levels[..tile].iter().rposition(|level| !level.reduces).map_or(0, |outer| outer + 1);
+        let end =
+            levels.iter().rposition(|level| !in_tile(level) && !is_item(level)).map_or(0, |outer| outer + 1);
+        let run = levels[..end]
+            .iter()
+            .rposition(|level| !level.reduces && !is_item(level))
+            .map_or(0, |outer| outer + 1);
+        // One that chooses the row of a ragged reduction decides the run's bounds, and so moves before it.
+        let rows = nest.ragged().map(|ragged| ragged.rows).unwrap_or_default();
+        let picks_row = |level: &Level| axes[level.axis].iter().any(|iterator| rows.contains(iterator));
+        let in_run = |level: &Level| level.reduces && level.kind != LoopKind::Vector;
+        let before = |level: &Level| is_item(level) && picks_row(level);
+        levels[run..].sort_by_key(|level| (!before(level), !in_run(level)));
+        let run = run + levels[run..].iter().take_while(|level| before(level)).count();
+        let tile = run + levels[run..].iter().take_while(|level| in_run(level)).count();
         if let Some(reduction) =
             nest.reduction.as_ref().filter(|_| levels[..run].iter().any(|level| level.reduces))
             && reduction.dtype != buffers[nest.output()].dtype
@@ -105,7 +136,7 @@ impl<'k> NestEmitter<'k> {
                 reduction.dtype
             ));
         }
-        Ok(Self { nest, axes, levels, run, tile })
+        Ok(Self { nest, buffers, is_grouped: schedule.is_grouped(), axes, covered, levels, run, tile })
     }
 
     /// The extent of each iterator of an axis.
@@ -116,7 +147,7 @@ impl<'k> NestEmitter<'k> {
     /// The longest piece of an axis that the loops outside `depth` leave.
     pub fn longest_piece(&self, axis: usize, depth: usize) -> usize {
         let steps = self.levels[..depth].iter().filter(|level| level.axis == axis).map(|level| level.step);
-        steps.fold(self.extents(axis).iter().product(), usize::min)
+        steps.fold(self.covered[axis], usize::min)
     }
 
     fn task_levels(&self) -> impl Iterator<Item = (usize, &Level)> {
@@ -137,7 +168,7 @@ impl<'k> NestEmitter<'k> {
             let axes = self.axes[level.axis].iter().map(|&iterator| self.nest.axis_of(buffer, iterator));
             Some(Window {
                 axes: axes.collect::<Option<_>>()?,
-                len: self.longest_piece(level.axis, depth + 1),
+                len: self.longest_piece(level.axis, depth + 1).min(self.extents(level.axis).iter().product()),
             })
         };
         self.task_levels().map(window).collect()
@@ -163,13 +194,16 @@ impl<'k> NestEmitter<'k> {
         if self.nest.extents[..self.nest.parallel].contains(&0) {
             return;
         }
-        let whole = |axis| Piece { origin: 0.into(), len: self.longest_piece(axis, 0) };
+        let group = &self.group(code);
+        let pieces = self.covered.iter().map(|&len| Piece { origin: 0.into(), len }).collect();
         let place = Place {
             storages,
-            pieces: (0..self.axes.len()).map(whole).collect(),
+            pieces,
             origins: Vec::new(),
             progress: None,
             limits: None,
+            group,
+            staged: Vec::new(),
         };
         self.outer_loops(code, 0, &place, task);
     }
@@ -222,7 +256,11 @@ impl<'k> NestEmitter<'k> {
         mut carried: Vec<Value>,
         body: &impl Fn(&mut Code<'_>, &Place<'_>, Vec<Value>) -> Vec<Value>,
     ) -> Vec<Value> {
-        let (level, limits) = (&self.levels[depth], self.limits(code, depth, place));
+        let level = &self.levels[depth];
+        if level.kind == LoopKind::Item {
+            return body(code, &place.of_item(level), carried);
+        }
+        let limits = self.limits(code, depth, place);
         for segment in self.segments(code, depth, place) {
             let Interval { low, high } = segment.range();
             if limits.is_none() && (level.kind == LoopKind::Unroll || low == high) {
@@ -233,14 +271,12 @@ impl<'k> NestEmitter<'k> {
             }
             let counter = code.symbol(segment.range());
             let inner = place.within(level, AffineExpr::dim(counter), segment.len);
-            let clips = if depth >= self.run { self.clips(code, &inner, counter) } else { Vec::new() };
-            let mut bounds = [low, high + 1].map(|bound| code.index(&bound.into()));
-            if let Some([start, end]) = limits {
-                bounds = [
-                    code.apply(Function::Max, &[bounds[0], start]),
-                    code.apply(Function::Min, &[bounds[1], end]),
-                ];
-            }
+            let clips = if depth >= self.run && !self.is_grouped {
+                self.clips(code, &inner, counter)
+            } else {
+                Vec::new()
+            };
+            let mut bounds = code.bounds(segment.range(), limits);
             for clip in &clips {
                 let (side, tighter) = if clip.is_lower { (0, Function::Max) } else { (1, Function::Min) };
                 let bound = code.index(&clip.bound);

@@ -3,6 +3,7 @@
 //! Padding is never stored. Along an axis of the register tile, the few iterations at the borders get
 //! code of their own, in which each guard is decided when compiling. Along other axes, the reduction
 //! loop's bounds leave out the taps in the padding. Whatever remains is masked, which is slow but right.
+//! A group masks everything: its items must all run the same code, and a GPU masks cheaply.
 
 use dnnc_ir::{AffineExpr, Interval};
 
@@ -64,7 +65,7 @@ impl NestEmitter<'_> {
             self.levels[self.tile..].iter().any(|level| self.axes[level.axis].contains(iterator))
         };
         let mut guards = self.nest.guards().filter(|guard| guard.dims().iter().any(tiled)).peekable();
-        if count < 2 || guards.peek().is_none() {
+        if count < 2 || self.is_grouped || guards.peek().is_none() {
             return (0, count);
         }
         let counter = code.symbol(Interval::below(count as usize));

@@ -58,7 +58,15 @@ impl<'a> Point<'a> {
 
     /// Those of the nest's guards that may or may not hold here, or `None` if one surely fails.
     pub fn undecided(&self, code: &Code<'_>, guards: &[Guard]) -> Option<Vec<Guard>> {
-        code.undecided(guards.iter().map(|guard| guard.compose(&self.iterators)))
+        let open = code.undecided(guards.iter().map(|guard| guard.compose(&self.iterators)))?;
+        // A guard keeps its sign when it is divided, and may thereby turn out to be the same in every lane.
+        let whole = |guard: Guard| match self.lanes.filter(|_| self.varies(&guard)) {
+            Some(lanes) => Some(code.simplify(&guard.floor_div(lanes.count as i64)))
+                .filter(|whole| !self.varies(whole))
+                .unwrap_or(guard),
+            None => guard,
+        };
+        Some(open.into_iter().map(whole).collect())
     }
 
     /// Whether all of the guards hold, if there are any.
@@ -266,12 +274,13 @@ impl<'a> Point<'a> {
                 put(code, &Access { address: lanes.pick(&access.address, 0), ..access }, vector);
             }
             Some(lanes)
-                if access.guards.is_empty()
+                if !access.guards.iter().any(|guard| self.varies(guard))
                     && let Some(stride) = access.address.stride(lanes.symbol) =>
             {
                 let (first, vector) = (lanes.pick(&access.address, 0), code.spread(value, Some(lanes.count)));
                 later.push(Strided {
                     memory: access.storage.memory,
+                    mask: self.mask(code, &access.guards),
                     first,
                     stride,
                     lanes: lanes.count,

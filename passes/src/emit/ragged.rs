@@ -45,7 +45,10 @@ impl NestEmitter<'_> {
         let (level, ragged) = (&self.levels[depth], self.nest.ragged()?);
         let loops = self.levels.iter().filter(|other| other.axis == level.axis);
         let kinds: Vec<LoopKind> = loops.map(|level| level.kind).collect();
-        if *self.axes[level.axis] != ragged.rows || kinds != [LoopKind::Parallel, LoopKind::Serial] {
+        if self.is_grouped
+            || *self.axes[level.axis] != ragged.rows
+            || kinds != [LoopKind::Parallel, LoopKind::Serial]
+        {
             return None;
         }
         let (rows, steps) = (place.pieces[level.axis].len, self.nest.extents[ragged.iterator]);

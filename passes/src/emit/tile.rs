@@ -35,7 +35,7 @@ impl NestEmitter<'_> {
         let mut earlier = Vec::new();
         for cell in &cells {
             let start =
-                self.point(code, cell, self.parallel_lanes()).partial_result(code, write, &resumes, identity);
+                self.point(code, cell, self.parallel_axis()).partial_result(code, write, &resumes, identity);
             match self.reduced_lanes() {
                 None => accumulators.push(start),
                 Some(_) => accumulators.extend(vec![code.constant(identity, Some(slot_lanes)); slots]),
@@ -49,20 +49,19 @@ impl NestEmitter<'_> {
             results = results.chunks(slots).zip(earlier).map(gather).collect();
         }
 
-        code.branch(
-            &[finishes],
-            |code| {
+        self.across_items(code, place.group, (reduction.combiner, &results), |code, results| {
+            let finish = |code: &mut Code<'_>| {
                 self.store(code, &cells, |code, cell, point, later| {
                     point.reduced = Some(results[cell]);
                     point.write_all(code, later);
                 })
-            },
-            |code| {
+            };
+            code.branch(&[finishes], finish, |code| {
                 self.store(code, &cells, |code, cell, point, later| {
                     point.store(code, write, results[cell], later)
                 })
-            },
-        );
+            });
+        });
     }
 
     /// Lets `write` store at each cell, given its number, and then makes the stores that were left for later.
@@ -74,19 +73,23 @@ impl NestEmitter<'_> {
     ) {
         let mut later = Vec::new();
         for (number, cell) in cells.iter().enumerate() {
-            let mut point = self.point(code, cell, self.parallel_lanes());
+            let mut point = self.point(code, cell, self.parallel_axis());
             write(code, number, &mut point, &mut later);
         }
         transpose::store_all(code, later);
     }
 
-    fn vector_level(&self) -> Option<&Level> {
+    pub(super) fn vector_level(&self) -> Option<&Level> {
         self.levels.last().filter(|level| level.kind == LoopKind::Vector)
     }
 
     /// The vector loop, if it walks a parallel axis.
-    fn parallel_lanes(&self) -> Option<&Level> {
+    pub(super) fn parallel_lanes(&self) -> Option<&Level> {
         self.vector_level().filter(|level| !level.reduces)
+    }
+
+    fn parallel_axis(&self) -> Option<usize> {
+        self.parallel_lanes().map(|level| level.axis)
     }
 
     /// The vector loop, if it walks a reduced axis. Each of its vectors then has an accumulator, a *slot*.
@@ -110,18 +113,18 @@ impl NestEmitter<'_> {
         })
     }
 
-    /// The point at the start of a place, with a lane for each position that is left of the axis of `vector`.
+    /// The point at the start of a place, with a lane for each position that is left of the axis `vector`.
     pub(super) fn point<'a>(
         &'a self,
         code: &mut Code<'_>,
         place: &'a Place<'a>,
-        vector: Option<&Level>,
+        vector: Option<usize>,
     ) -> Point<'a> {
         let mut positions: Vec<AffineExpr> = place.pieces.iter().map(|piece| piece.origin.clone()).collect();
-        let lanes = vector.filter(|level| place.pieces[level.axis].len > 1).map(|level| {
-            let count = place.pieces[level.axis].len;
+        let lanes = vector.filter(|&axis| place.pieces[axis].len > 1).map(|axis| {
+            let count = place.pieces[axis].len;
             let symbol = code.symbol(Interval::below(count));
-            positions[level.axis] = AffineExpr::dim(symbol) + &positions[level.axis];
+            positions[axis] = AffineExpr::dim(symbol) + &positions[axis];
             Lanes { symbol, count }
         });
         Point {
@@ -136,7 +139,7 @@ impl NestEmitter<'_> {
         }
     }
 
-    fn run_loops(
+    pub(super) fn run_loops(
         &self,
         code: &mut Code<'_>,
         depth: usize,
@@ -144,19 +147,24 @@ impl NestEmitter<'_> {
         mut accumulators: Vec<Value>,
         reduction: &Reduction,
     ) -> Vec<Value> {
-        if depth < self.tile {
+        if depth < self.tile && self.levels[depth].local.contains(&true) {
+            return self.staged_loop(code, depth, place, accumulators, reduction);
+        } else if depth < self.tile {
             return self.iterate(code, depth, place, accumulators, &|code, place, accumulators| {
                 self.run_loops(code, depth + 1, place, accumulators, reduction)
             });
         }
         self.prefetch(code, place);
-        let (cells, needed) = (self.cells(place), self.nest.needed_for([reduction.term]));
+        let mut factors = self.nest.factors();
+        factors.retain(|&factor| place.group.tiles.iter().all(|tile| tile.factor != factor));
+        let (cells, needed) = (self.cells(place), self.nest.needed_for(factors));
         let slots = accumulators.len() / cells.len();
         for (cell, accumulators) in cells.iter().zip(accumulators.chunks_mut(slots)) {
             let vectors =
                 self.reduced_lanes().map_or_else(|| vec![cell.clone()], |level| unrolled(level, cell));
             for (vector, accumulator) in vectors.iter().zip(accumulators) {
-                let mut point = self.point(code, vector, self.vector_level());
+                let mut point = self.point(code, vector, self.vector_level().map(|level| level.axis));
+                self.read_tiles(code, vector, &mut point);
                 *accumulator = accumulate(code, &mut point, reduction, &needed, *accumulator);
             }
         }
@@ -166,6 +174,9 @@ impl NestEmitter<'_> {
 
 /// Every iteration of a loop.
 fn unrolled<'a>(level: &Level, place: &Place<'a>) -> Vec<Place<'a>> {
+    if level.kind == LoopKind::Item {
+        return vec![place.of_item(level)];
+    }
     let len = place.pieces[level.axis].len;
     let iteration =
         |at: usize| place.within(level, (at as i64).into(), level.step.min(len - at * level.step));

@@ -5,7 +5,7 @@
 
 use dnnc_ir::AffineExpr;
 
-use super::{BufferId, Expr, Nest};
+use super::{Buffer, BufferId, Expr, Nest};
 
 /// A load or a write.
 pub(crate) struct Access<'n> {
@@ -16,7 +16,21 @@ pub(crate) struct Access<'n> {
     pub load: Option<super::ExprId>,
 }
 
+/// For each iterator, how far an address moves when that goes from 0 to 1.
+pub(crate) fn steps(address: &AffineExpr, iterators: usize) -> Vec<u64> {
+    let at = |moved: Option<usize>| {
+        address.evaluate(&(0..iterators).map(|dim| i64::from(Some(dim) == moved)).collect::<Vec<_>>())
+    };
+    (0..iterators).map(|iterator| at(Some(iterator)).abs_diff(at(None))).collect()
+}
+
 impl Access<'_> {
+    /// Its position in its buffer, with a computed subscript as 0.
+    pub fn address(&self, buffer: &Buffer, nest: &Nest) -> AffineExpr {
+        let index: Vec<AffineExpr> = self.index.iter().map(|at| at.cloned().unwrap_or_default()).collect();
+        buffer.layout.address(&buffer.shape, &index).simplify(&nest.ranges())
+    }
+
     /// The axis of the buffer whose index is this iterator and nothing more.
     pub fn axis_of(&self, iterator: usize) -> Option<usize> {
         self.index.iter().position(|at| at.and_then(AffineExpr::as_dim) == Some(iterator))

@@ -4,6 +4,7 @@
 //! which is cheaper to drop than to rule out.
 
 mod editor;
+mod group;
 
 use dnnc_dialects::tensor::{Axis, Loop, LoopKind, Schedule};
 use fastrand::Rng;
@@ -25,20 +26,37 @@ impl Mutator<'_> {
     pub fn mutate(&mut self, schedules: &[Schedule]) -> Option<Vec<Schedule>> {
         let nests: Vec<&Nest> = self.kernel.nests().collect();
         let mut schedules = schedules.to_vec();
-        if nests.len() > 1 && self.random.u8(..5) == 0 {
+        if schedules.iter().any(Schedule::is_grouped) {
+            return self.change_groups(&nests, &mut schedules).map(|()| schedules);
+        } else if nests.len() > 1 && self.random.u8(..5) == 0 {
             self.change_sharing(&nests, &mut schedules)?;
         } else {
-            let at = weighted(self.random, nests.iter().map(|nest| work(nest).sqrt()))?;
-            let mut editor = Editor {
-                kernel: self.kernel,
-                nest: nests[at],
-                loops: &mut schedules[at].loops,
-                random: self.random,
-            };
-            editor.change(self.parallel)?;
+            let (at, parallel) = (self.heavy(&nests)?, self.parallel);
+            self.editor(nests[at], &mut schedules[at]).change(parallel)?;
         }
         nests.iter().zip(&mut schedules).for_each(|(nest, schedule)| tidy(nest, schedule));
         Some(schedules)
+    }
+
+    /// The position of a nest, which is the likelier the more work that has.
+    fn heavy(&mut self, nests: &[&Nest]) -> Option<usize> {
+        weighted(self.random, nests.iter().map(|nest| work(nest).sqrt()))
+    }
+
+    fn editor<'e>(&'e mut self, nest: &'e Nest, schedule: &'e mut Schedule) -> Editor<'e> {
+        Editor { kernel: self.kernel, nest, loops: &mut schedule.loops, random: self.random }
+    }
+
+    fn change_groups(&mut self, nests: &[&Nest], schedules: &mut [Schedule]) -> Option<()> {
+        if schedules[0].loops.first().is_some_and(|level| level.kind == Shared) {
+            let grows = self.random.bool();
+            return nests
+                .iter()
+                .zip(schedules)
+                .try_for_each(|(nest, schedule)| self.editor(nest, schedule).resize_group(grows));
+        }
+        let at = self.heavy(nests)?;
+        self.editor(nests[at], &mut schedules[at]).change_group()
     }
 
     /// Nests run together only while their shared loops agree, so these change in all of them at once.

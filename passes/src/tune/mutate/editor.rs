@@ -2,7 +2,6 @@
 
 use dnnc_dialects::tensor::LoopKind::{Parallel, Serial, Shared, Unroll, Vector};
 use dnnc_dialects::tensor::{Axis, Loop};
-use dnnc_ir::AffineExpr;
 use fastrand::Rng;
 
 use super::{any_size, extent, nearby, piece, weighted};
@@ -44,23 +43,23 @@ impl Editor<'_> {
         changes[weighted(self.random, changes.iter().map(|(weight, _)| *weight))?].1(self)
     }
 
-    fn pick(&mut self, suits: impl Fn(&Self, usize, &Loop) -> bool) -> Option<usize> {
+    pub(super) fn pick(&mut self, suits: impl Fn(&Self, usize, &Loop) -> bool) -> Option<usize> {
         let suitable: Vec<usize> =
             (0..self.loops.len()).filter(|&at| suits(self, at, &self.loops[at])).collect();
         self.random.choice(suitable)
     }
 
-    fn reduces(&self, level: &Loop) -> bool {
+    pub(super) fn reduces(&self, level: &Loop) -> bool {
         level.axis[0] >= self.nest.parallel
     }
 
     /// The next loop outwards on the same axis.
-    fn outer(&self, at: usize) -> Option<usize> {
+    pub(super) fn outer(&self, at: usize) -> Option<usize> {
         self.loops[..at].iter().rposition(|other| other.axis == self.loops[at].axis)
     }
 
     /// The next loop inwards on the same axis.
-    fn inner(&self, at: usize) -> Option<usize> {
+    pub(super) fn inner(&self, at: usize) -> Option<usize> {
         (at + 1..self.loops.len()).find(|&other| self.loops[other].axis == self.loops[at].axis)
     }
 
@@ -68,7 +67,7 @@ impl Editor<'_> {
         piece(self.nest, self.loops, at)
     }
 
-    fn tasks_end(&self) -> usize {
+    pub(super) fn tasks_end(&self) -> usize {
         self.loops.iter().take_while(|level| matches!(level.kind, Shared | Parallel)).count()
     }
 
@@ -181,12 +180,10 @@ impl Editor<'_> {
     }
 
     fn is_contiguous(&self, outer: &Axis, inner: &Axis) -> bool {
-        let (last, first, ranges) = (outer[outer.len() - 1], inner[0], self.nest.ranges());
+        let (last, first) = (outer[outer.len() - 1], inner[0]);
         self.nest.accesses().all(|access| {
             let buffer = &self.kernel.buffers[access.buffer];
-            let index: Vec<AffineExpr> =
-                access.index.iter().map(|at| at.cloned().unwrap_or_default()).collect();
-            let address = buffer.layout.address(&buffer.shape, &index).simplify(&ranges);
+            let address = access.address(buffer, self.nest);
             let row = address.stride(first).map(|stride| stride * self.nest.extents[first] as i64);
             match buffer.kind {
                 BufferKind::Constant => address.uses(last) == address.uses(first),

@@ -4,8 +4,8 @@ use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_dialects::tensor::Axis;
 use dnnc_ir::{AffineExpr, Atom, Interval};
 
-use super::pack;
-use crate::stage::{Access, Buffer, BufferId, Expr, Nest, Ragged, Stages};
+use crate::pack;
+use crate::stage::{Access, Buffer, BufferId, Expr, Nest, Ragged, Stages, steps};
 
 /// A set of axes, as bits.
 pub(super) type AxisSet = u128;
@@ -146,12 +146,12 @@ impl<'k> Space<'k> {
         };
         let position = self.streams.iter().position(alike).unwrap_or_else(|| {
             let buffer = &kernel.buffers[access.buffer];
-            let address = buffer.layout.address(&buffer.shape, &index).simplify(&self.nest.ranges());
+            let address = access.address(buffer, self.nest);
             self.streams.push(Stream {
                 id: access.buffer,
                 buffer,
                 spread: index.iter().map(|at| Interval { low: at.offset(), high: at.offset() }).collect(),
-                steps: first_steps(&address, self.nest.extents.len()),
+                steps: steps(&address, self.nest.extents.len()),
                 address,
                 index: index.clone(),
                 count: 0,
@@ -286,13 +286,6 @@ impl<'k> Space<'k> {
             self.streams.iter().filter(|stream| stream.is_write).map(|stream| stream.buffer.dtype.size());
         written.chain(self.nest.reduction.iter().map(|reduction| reduction.dtype.size())).fold(4, usize::max)
     }
-}
-
-fn first_steps(address: &AffineExpr, iterators: usize) -> Vec<u64> {
-    let at = |moved: Option<usize>| {
-        address.evaluate(&(0..iterators).map(|dim| i64::from(Some(dim) == moved)).collect::<Vec<_>>())
-    };
-    (0..iterators).map(|iterator| at(Some(iterator)).abs_diff(at(None))).collect()
 }
 
 fn period(address: &AffineExpr, axis: &[usize]) -> Option<usize> {

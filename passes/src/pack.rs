@@ -19,8 +19,12 @@ pub(super) fn is_packable(kernel: &Stages, id: BufferId) -> bool {
         && accesses.next().is_none()
 }
 
-/// The layout of each packable operand.
-pub(super) fn layouts(kernel: &Stages, schedules: &[Schedule]) -> Vec<(usize, Layout)> {
+/// The layout of each packable operand, by a rule that gets its access and its shape.
+pub(super) fn layouts(
+    kernel: &Stages,
+    schedules: &[Schedule],
+    layout: fn(&Access<'_>, &[usize], &Schedule) -> Layout,
+) -> Vec<(usize, Layout)> {
     let accesses = kernel
         .nests()
         .zip(schedules)
@@ -33,8 +37,20 @@ pub(super) fn layouts(kernel: &Stages, schedules: &[Schedule]) -> Vec<(usize, La
         .collect()
 }
 
+/// The axes go in the order of their innermost loops, so that neighbouring items read neighbouring elements.
+pub(super) fn by_last_loop(access: &Access<'_>, shape: &[usize], schedule: &Schedule) -> Layout {
+    let last_loop = |&axis: &usize| {
+        let walks = |&iterator: &usize| access.index[axis].is_some_and(|index| index.uses(iterator));
+        let mut loops = schedule.loops.iter().enumerate().rev();
+        loops.find_map(|(depth, level)| Some((depth, level.axis.iter().rposition(walks)?)))
+    };
+    let mut order: Vec<usize> = (0..shape.len()).collect();
+    order.sort_by_key(last_loop);
+    Layout { order, blocks: Vec::new() }
+}
+
 /// The axes go in the order of the loops that walk them. One whose innermost loop covers only a piece is blocked.
-fn layout(access: &Access<'_>, shape: &[usize], schedule: &Schedule) -> Layout {
+pub(super) fn by_tiles(access: &Access<'_>, shape: &[usize], schedule: &Schedule) -> Layout {
     let (mut order, mut blocks) = (Vec::new(), Vec::new());
     for (axis, index) in access.index.iter().flatten().enumerate() {
         let walks = |iterators: &[usize]| iterators.iter().rposition(|&iterator| index.uses(iterator));

@@ -1,0 +1,85 @@
+//! Schedules for a GPU, in which a task is a group of items.
+//!
+//! ```text
+//! parallel d0/64, parallel d1/64, for d2/16 local ab, unroll d2, item d0/4, unroll d0, item d1/4, vector d1/4
+//! ```
+//!
+//! An `item` loop does not iterate: each item of the group takes one of its pieces, and neighbouring items differ
+//! in the last such loop. On a reduced axis, the items combine their results in the end. `local ab` has the items
+//! copy, together, what an iteration needs of the two factors of the reduction's term to local memory.
+//!
+//! All items must run the same code, so a step that does not divide its axis leaves no shorter piece here. The last
+//! piece overhangs the axis, and its points out there are masked.
+
+use dnnc_ir::Verdict;
+
+use super::{Axis, Loop, LoopKind, Schedule};
+use crate::loops::Parallel;
+
+impl Schedule {
+    /// Whether it uses anything that only a group has.
+    pub fn is_grouped(&self) -> bool {
+        self.loops.iter().any(|level| level.kind == LoopKind::Item || level.is_staged())
+    }
+
+    /// How much of an axis the loops walk: its extent, and any overhang. The first `parallel` iterators are parallel.
+    pub fn covered(&self, axis: &Axis, parallel: usize, extents: &[usize]) -> usize {
+        let whole: usize = axis.iter().map(|&iterator| extents[iterator]).product();
+        let mut loops = self.loops.iter().filter(|level| level.axis == *axis);
+        // A reduction that each item walks whole can end in a short piece.
+        let overhangs = axis[0] < parallel || loops.clone().any(|level| level.kind == LoopKind::Item);
+        let first = loops.next().filter(|_| overhangs && self.is_grouped());
+        first.map_or(whole, |first| whole.next_multiple_of(first.step))
+    }
+
+    /// How many iterations each loop has, in the longest piece.
+    pub fn trips(&self, parallel: usize, extents: &[usize]) -> Vec<usize> {
+        let trips = |(position, level): (usize, &Loop)| {
+            let outer = self.loops[..position].iter().filter(|other| other.axis == level.axis);
+            let whole = self.covered(&level.axis, parallel, extents);
+            outer.map(|other| other.step).fold(whole, usize::min).div_ceil(level.step)
+        };
+        self.loops.iter().enumerate().map(trips).collect()
+    }
+
+    /// How many items a group has.
+    pub fn items(&self, parallel: usize, extents: &[usize]) -> usize {
+        let loops = self.loops.iter().zip(self.trips(parallel, extents));
+        let items = loops.filter(|(level, _)| level.kind == LoopKind::Item);
+        items.fold(1, |items, (_, trips)| items.saturating_mul(trips.max(1)))
+    }
+
+    pub(super) fn check_group(&self, parallel: usize, extents: &[usize]) -> Verdict {
+        if !self.is_grouped() {
+            return Ok(());
+        }
+        let reduces = |level: &Loop| level.axis[0] >= parallel;
+        let iterates = |level: &Loop| matches!(level.kind, LoopKind::Serial | LoopKind::Unroll);
+        for (position, level) in self.loops.iter().enumerate() {
+            let (outer, inner) = (&self.loops[..position], &self.loops[position + 1..]);
+            let above = outer.iter().rfind(|other| other.axis == level.axis);
+            if let Some(above) = above.filter(|above| !above.step.is_multiple_of(level.step)) {
+                return Err(format!("the step of '{level}' does not divide that of '{above}'"));
+            }
+            let ends_tile =
+                |other: &Loop| other.kind == LoopKind::Serial || (iterates(other) && reduces(other));
+            let is_outer = level.kind == LoopKind::Serial || inner.iter().any(ends_tile);
+            if !reduces(level) && iterates(level) && is_outer && outer.iter().any(reduces) {
+                return Err(format!("'{level}' is inside the reduction of a group"));
+            }
+            if level.is_staged() && !(level.kind == LoopKind::Serial && reduces(level)) {
+                return Err(format!(
+                    "'{level}' is no 'for' over reduced iterators, so it cannot fill local memory"
+                ));
+            }
+            let divides = |other: &&Loop| other.kind == LoopKind::Item || other.is_staged();
+            if let Some(other) = outer.iter().find(divides).filter(|_| level.is_staged()) {
+                return Err(format!("'{level}' fills local memory inside '{other}'"));
+            }
+        }
+        if self.items(parallel, extents) > Parallel::MAX_ITEMS {
+            return Err(format!("a group has more than {} items", Parallel::MAX_ITEMS));
+        }
+        Ok(())
+    }
+}
