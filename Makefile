@@ -49,7 +49,7 @@ export PYO3_NO_PYTHON := 1
 export ORT_DISABLE_TELEMETRY := 1
 
 .NOTPARALLEL:
-.PHONY: build wheel demo test install uninstall soak fuzz bench bench-training lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools test-venv
+.PHONY: build wheel demo test install uninstall soak fuzz bench bench-training lint-rust test-rust test-lit lint-python test-python test-aarch64 build-tools opencl-tools test-venv
 
 build: build-tools
 	cargo build $(CARGO_FLAGS)
@@ -75,10 +75,10 @@ lint-rust: build-tools
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 
-test-rust: build-tools
+test-rust: build-tools opencl-tools
 	cargo test $(CARGO_FLAGS)
 
-soak: build-tools
+soak: build-tools opencl-tools
 	DNNC_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --test library match_the_interpreter -- --skip all_backends
 	DNNC_SEEDS=$(DEVICE_SEEDS) cargo test $(CARGO_FLAGS) --test library all_backends
 	DNNC_RUNS=100000 cargo test $(CARGO_FLAGS) --test library runs_from_four_threads
@@ -97,7 +97,7 @@ lint-python: test-venv
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 
-test-python: build test-venv
+test-python: build test-venv opencl-tools
 	@scripts/install-tools.sh deploy
 	$(WITH_PROGRAMS) $(PYTHON) -m pytest tests/python --ignore tests/python/test_aarch64.py $(PYTEST_FLAGS)
 
@@ -121,6 +121,10 @@ bench-training: build
 
 build-tools:
 	@for group in build $(TOOL_GROUPS); do scripts/install-tools.sh $$group || exit; done
+
+# PoCL runs OpenCL on the CPU.
+opencl-tools:
+	@scripts/install-tools.sh opencl
 
 test-venv:
 	@scripts/install-python.sh "$(VENV)" -r tests/requirements.txt

@@ -94,6 +94,9 @@ mlir)
         fail "dnn-mlir needs MLIR $llvm and libclang in $LLVM_SYS_221_PREFIX; install them, or give make MLIR=no"
     fi
     ;;
+opencl)
+    [[ -e /etc/OpenCL/vendors/pocl.icd ]] || install_packages pocl-opencl-icd ocl-icd-libopencl1
+    ;;
 python)
     python3 -c 'import ensurepip, venv' 2>/dev/null || install_packages python3 python3-venv
     ;;
@@ -105,7 +108,7 @@ rust-lints)
     fi
     ;;
 *)
-    echo "usage: $0 build|aarch64|deploy|lit|mlir|python|rust-lints" >&2
+    echo "usage: $0 build|aarch64|deploy|lit|mlir|opencl|python|rust-lints" >&2
     exit 2
     ;;
 esac

@@ -13,6 +13,7 @@ pub(crate) fn built_in() -> Vec<Arc<dyn Backend>> {
         #[cfg(feature = "llvm")]
         Arc::new(dnnc_llvm::HostBackend),
         Arc::new(dnnc_interp::Interpreter),
+        Arc::new(dnnc_opencl::OpenClBackend),
         Arc::new(dnnc_nnpu::NnpuBackend),
     ]
 }

@@ -49,7 +49,8 @@ impl Compiler {
         };
         let hardware = TargetOptions { threads: Some(threads.get()), ..options.hardware.clone() };
         driver.check(&hardware).map_err(Error::Option)?;
-        if hardware.has(HardwareOption::DeviceConfig) {
+        // A device that is absent or ill described is no wrong call.
+        if hardware.has(HardwareOption::DeviceConfig) || backend.options().contains(&HardwareOption::Device) {
             backend.target(&hardware).map_err(Error::Hardware)?;
         }
         let mut pipeline = PipelineOptions {

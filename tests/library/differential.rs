@@ -46,6 +46,16 @@ fn planned_kernels_match_the_interpreter() {
     });
 }
 
+/// Only the interpreter runs these loops, since an OpenCL driver takes a second to build each program.
+#[test]
+fn groups_match_the_interpreter() {
+    for_each_seed("groups", QUICK, |trial| {
+        let units = trial.rng.choice([1, 8, 132]).unwrap();
+        trial.notes = format!("a GPU of {units} compute units");
+        trial.run(&Compiler::for_gpu(units, false), |_, _| Ok(()))
+    });
+}
+
 #[test]
 fn any_kernels_layouts_and_schedules_match_the_interpreter() {
     for_each_seed("erratic", QUICK, |trial| {

@@ -7,6 +7,7 @@ mod fuzz;
 mod levels;
 mod nnpu;
 mod onnx;
+mod opencl;
 mod oracle;
 mod partition;
 mod picky;

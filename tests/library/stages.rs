@@ -6,6 +6,7 @@ use std::sync::Arc;
 use dnnc_backend::{Backend, LoadContext};
 use dnnc_ir::{Module, PassCall, PassManager, PassRegistry, Registry, Tensor, Verdict};
 use dnnc_passes::cpu::CpuTarget;
+use dnnc_passes::gpu::GpuTarget;
 use dnnc_passes::{PipelineOptions, Target, TargetOptions};
 use dnnc_runtime::ThreadPool;
 
@@ -22,7 +23,21 @@ pub fn cpu(vector_bytes: usize, threads: usize) -> CpuTarget {
     }
 }
 
+/// A GPU with that many compute units. Groups that are planned for it run on PoCL.
+fn gpu(units: usize) -> GpuTarget {
+    GpuTarget {
+        units,
+        max_items: 256,
+        local_bytes: 32 << 10,
+        max_buffers: 60,
+        has_f64: true,
+        unrolls: units > 8,
+    }
+}
+
 pub struct Compiler {
+    /// What runs loops, if anything but the interpreter does.
+    pub backend: Option<Box<dyn Backend>>,
     pub registry: Arc<Registry>,
     passes: PassRegistry,
 }
@@ -34,7 +49,12 @@ impl Compiler {
         dnnc_ir::transforms::register(&mut passes);
         let target: Arc<dyn Target> = Arc::new(target);
         dnnc_passes::register(&mut registry, &mut passes, Arc::new(move |_, _| Ok(target.clone())));
-        Self { registry: Arc::new(registry), passes }
+        Self { backend: Some(Box::new(dnnc_llvm::HostBackend)), registry: Arc::new(registry), passes }
+    }
+
+    /// Plans for a GPU, and runs through OpenCL or not at all.
+    pub fn for_gpu(units: usize, runs: bool) -> Self {
+        Self { backend: runs.then(|| Box::new(dnnc_opencl::OpenClBackend) as _), ..Self::new(gpu(units)) }
     }
 
     pub fn run_passes(&self, module: &mut Module, calls: &[PassCall]) -> Verdict {
@@ -54,8 +74,8 @@ impl Compiler {
             pool: Arc::new(ThreadPool::new(NonZeroUsize::new(threads).unwrap()).unwrap()),
             poison: true,
         };
-        let executable =
-            dnnc_llvm::HostBackend.load(module.clone(), &context).map_err(|error| error.to_string())?;
+        let backend = self.backend.as_ref().expect("there is a backend");
+        let executable = backend.load(module.clone(), &context).map_err(|error| error.to_string())?;
         let mut outputs = executable.signature().allocate_outputs().unwrap();
         executable
             .run(&inputs.iter().collect::<Vec<_>>(), &mut outputs)

@@ -4,6 +4,7 @@ mod arguments;
 mod assemble;
 mod bench;
 mod compile;
+mod devices;
 mod explore;
 mod inspect;
 mod profile;
@@ -38,6 +39,7 @@ pub fn main_with(words: impl IntoIterator<Item = OsString>, worker: &Runner) -> 
             let text = crate::completions(*shell, &mut Arguments::command());
             (Ok(Reply { text, json: serde_json::Value::Null }), false)
         }
+        Command::Devices { json } => (devices::devices(), *json),
         Command::Serve => return dnn_run::runner::serve(Arguments::usage),
     };
     let Err(error) = reply.and_then(|reply| Ok(reply.print(as_json)?)) else { return ExitCode::SUCCESS };

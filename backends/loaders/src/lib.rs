@@ -4,6 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use dnnc_nnpu_device::{NnpuExecutable, Simulator};
+use dnnc_opencl_device::OpenClExecutable;
 use dnnc_runtime::host::{self, HostExecutable};
 use dnnc_runtime::{CompiledModule, Device, Executable, LoadOptions, Partitioned, ThreadPool};
 
@@ -36,6 +37,10 @@ fn load_part(module: CompiledModule, options: &LoadOptions, pool: &Arc<ThreadPoo
         dnnc_nnpu_device::TARGET => {
             let simulator = if options.count_cycles { Simulator::Sc } else { Simulator::S0 };
             Box::new(NnpuExecutable::load(module, simulator)?)
+        }
+        dnnc_opencl_device::TARGET => {
+            let device = dnnc_opencl_device::Device::choose(options.device.as_deref())?;
+            Box::new(OpenClExecutable::load(module.try_into()?, device)?.with_poison(options.poison))
         }
         other => return Err(format!("this build cannot run modules for target '{other}'").into()),
     })

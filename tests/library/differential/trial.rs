@@ -124,7 +124,8 @@ impl Trial {
         self.check("the tensor level", interpret(&kernels))?;
         self.kernels = Some(kernels);
         self.check("the loop level", interpret(&module))?;
-        self.check("machine code", compiler.execute(&module, self.threads, inputs))
+        let compiled = compiler.backend.is_some().then(|| compiler.execute(&module, self.threads, inputs));
+        compiled.map_or(Ok(()), |outcome| self.check("machine code", outcome))
     }
 
     fn check(&self, stage: &str, outcome: Verdict<Vec<Tensor>>) -> Verdict {

@@ -39,6 +39,12 @@ pub enum Command {
     OnModel(ModelCommand),
     Assemble(Assemble),
     Sweep(SweepCommand),
+    /// Lists the OpenCL devices, by the numbers that --device takes.
+    Devices {
+        /// Prints exactly one JSON object.
+        #[arg(long)]
+        json: bool,
+    },
     /// Measures for another dnnc's --runner, through standard input and output, as dnn-run does.
     Serve,
     /// Prints the script with which a shell completes commands and options.
@@ -202,7 +208,7 @@ pub struct Common {
     /// An LLVM CPU name such as x86-64-v3 [default: this machine's].
     #[arg(long, value_name = "NAME")]
     cpu: Option<String>,
-    /// Which OpenCL device to use [default: a GPU if there is one].
+    /// Which OpenCL device to use: its number, gpu, cpu, or a part of its name [default: a GPU if there is one].
     #[arg(long)]
     device: Option<String>,
     /// An accelerator's hardware description, or a preset's name.

@@ -1,0 +1,58 @@
+//! What can go wrong between a program and a device.
+
+use dnnc_runtime::RunError;
+use dnnc_runtime::host::KernelError;
+
+use crate::api::Status;
+
+/// Why OpenCL cannot be used, or a program cannot be loaded or run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error(
+        "cannot load the OpenCL library ({0}); install it and a driver (on Debian, pocl-opencl-icd brings both)"
+    )]
+    NoLibrary(String),
+    #[error(
+        "no OpenCL platform has a device; install your GPU's OpenCL driver, or pocl-opencl-icd to run on the CPU"
+    )]
+    NoPlatform,
+    #[error("no OpenCL device matches '{wanted}'; give a number, 'gpu', 'cpu' or a part of a name from: {}", .known.join(", "))]
+    NoSuchDevice { wanted: String, known: Vec<String> },
+    #[error(
+        "the OpenCL compiler for '{device}' could not build the kernels ({status}); its log follows\n{log}"
+    )]
+    Build { device: String, status: String, log: String },
+    #[error("device '{device}' is out of memory: {what} needs {} MiB, but the limit is {} MiB", .needed.div_ceil(1 << 20), .limit >> 20)]
+    TooLarge { device: String, what: String, needed: u64, limit: u64 },
+    #[error("device '{device}' ran out of memory while {doing}; other programs may be using it")]
+    OutOfMemory { device: String, doing: String },
+    #[error("kernel '{kernel}' {cause}; compile the model for device '{device}'")]
+    Unfit { device: String, kernel: String, cause: String },
+    #[error("OpenCL gave {status} on '{device}' while {doing}")]
+    Call { device: String, doing: String, status: String },
+    #[error("the module is for target '{0}', not for 'opencl'")]
+    WrongTarget(String),
+    #[error("the module's plan is malformed: {0}")]
+    Plan(String),
+    #[error("kernel '{name}' cannot be loaded: {cause}")]
+    Kernel { name: String, cause: KernelError },
+}
+
+impl Error {
+    /// The failure of a call, made while `doing` something.
+    pub(crate) fn of_call(device: &str, doing: impl Into<String>, status: Status) -> Self {
+        let (device, doing) = (device.into(), doing.into());
+        match status.is_out_of_memory() {
+            true => Self::OutOfMemory { device, doing },
+            false => Self::Call { device, doing, status: status.to_string() },
+        }
+    }
+}
+
+impl From<Error> for RunError {
+    fn from(error: Error) -> Self {
+        Self::Target(Box::new(error))
+    }
+}

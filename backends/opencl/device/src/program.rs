@@ -1,0 +1,148 @@
+//! A model compiled for OpenCL, as plain data and as a [`CompiledModule`].
+
+use dnnc_runtime::host::Argument;
+use dnnc_runtime::{CompiledModule, Signature};
+use dnnc_tensor::Tensor;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Limits};
+
+/// The name of the target whose modules hold a [`Program`].
+pub const TARGET: &str = "opencl";
+
+/// Everything needed to run a model on a device.
+///
+/// In a module, the first part of the code is this as JSON, without what is stored apart, and the second is the source.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Program {
+    /// The inputs and outputs.
+    #[serde(skip)]
+    pub signature: Signature,
+    /// OpenCL C 1.2 that defines every phase. The device's driver builds it on loading.
+    #[serde(skip)]
+    pub source: String,
+    /// Weights and tables, which are copied to the device once.
+    #[serde(skip)]
+    pub constants: Vec<Tensor>,
+    /// The size of the arena, which holds intermediate values.
+    pub arena_bytes: usize,
+    /// The texts of run-time faults.
+    pub messages: Vec<String>,
+    /// The kernels, in the order in which they run.
+    pub kernels: Vec<Kernel>,
+}
+
+/// One step of a program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kernel {
+    /// The name in reports and profiles.
+    pub name: String,
+    /// The nodes of the source model that it computes.
+    pub nodes: Vec<String>,
+    /// The buffers that its phases work on.
+    pub arguments: Vec<Argument>,
+    /// The phases, in order.
+    pub phases: Vec<Phase>,
+}
+
+/// One launch of a `kernel` function over one dimension.
+///
+/// For each of [`Self::arguments`] the function takes a buffer and a `ulong` offset in bytes. Then come the scratch
+/// memory, if it needs any, and, if it can fault, the array of faults and a `ulong` offset of its kernel's entry. It
+/// raises that `uint` to `n` for a fault whose text is `messages[n - 1]`, and goes on safely.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Phase {
+    /// The function's name. Many phases may share one.
+    pub symbol: String,
+    /// How many groups there are.
+    pub groups: usize,
+    /// How many items each has.
+    pub items: usize,
+    /// The positions in [`Kernel::arguments`] of those that it takes.
+    pub arguments: Vec<usize>,
+    /// The local memory that a group uses.
+    pub local_bytes: usize,
+    /// The global memory that all of its items need for themselves.
+    pub scratch_bytes: usize,
+    /// Whether it can fault.
+    pub faults: bool,
+    /// Whether it computes with `double`.
+    pub uses_f64: bool,
+}
+
+impl Phase {
+    /// The size of the parameters for one buffer.
+    pub const BUFFER_PARAMETER_BYTES: usize = 16;
+
+    /// Says which limit it exceeds, if any.
+    pub fn check(&self, limits: &Limits) -> Result<(), String> {
+        let buffers = self.arguments.len() + usize::from(self.scratch_bytes > 0) + usize::from(self.faults);
+        let needs = [
+            (self.items, limits.items, "items in a group"),
+            (self.local_bytes, limits.local_bytes, "bytes of local memory"),
+            (buffers * Self::BUFFER_PARAMETER_BYTES, limits.parameter_bytes, "bytes of parameters"),
+        ];
+        match needs.into_iter().find(|(needed, limit, _)| needed > limit) {
+            Some((needed, limit, what)) => {
+                Err(format!("needs {needed} {what}, but the device's limit is {limit}"))
+            }
+            None if self.uses_f64 && !limits.has_f64 => Err("needs f64, which the device lacks".into()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Program {
+    /// Checks that it agrees with itself.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.source.is_empty() {
+            return Err(Error::Plan("there is no source".into()));
+        }
+        for Kernel { name, arguments, phases, .. } in &self.kernels {
+            let check =
+                |argument: &Argument| argument.check(&self.signature, &self.constants, self.arena_bytes);
+            arguments
+                .iter()
+                .try_for_each(check)
+                .map_err(|cause| Error::Kernel { name: name.clone(), cause })?;
+            let is_sound = |phase: &Phase| {
+                let has_size = phase.groups.checked_mul(phase.items).is_some_and(|size| size > 0);
+                has_size && phase.arguments.iter().all(|&at| at < arguments.len())
+            };
+            if !phases.iter().all(is_sound) {
+                return Err(Error::Plan(format!("a phase of kernel '{name}' makes no sense")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<Program> for CompiledModule {
+    fn from(program: Program) -> Self {
+        let plan = serde_json::to_vec(&program).expect("a plan is plain data");
+        let Program { signature, source, constants, .. } = program;
+        Self {
+            target: TARGET.into(),
+            signature,
+            code: vec![plan, source.into_bytes()],
+            constants,
+            ..Self::default()
+        }
+    }
+}
+
+impl TryFrom<CompiledModule> for Program {
+    type Error = Error;
+
+    fn try_from(module: CompiledModule) -> Result<Self, Error> {
+        let CompiledModule { target, signature, code, constants, .. } = module;
+        if target != TARGET {
+            return Err(Error::WrongTarget(target));
+        }
+        let [plan, source] =
+            code.try_into().map_err(|_| Error::Plan("the code is not in two parts".into()))?;
+        let source = String::from_utf8(source).map_err(|cause| Error::Plan(cause.to_string()))?;
+        let plan = serde_json::from_slice(&plan).map_err(|cause| Error::Plan(cause.to_string()))?;
+        Ok(Self { signature, source, constants, ..plan })
+    }
+}

@@ -1,0 +1,68 @@
+//! The `opencl` backend, as the rest of the compiler sees it.
+
+use std::sync::Arc;
+
+use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT, unplaced};
+use dnnc_ir::{Module, Result, Verdict};
+use dnnc_opencl_device::{Device, OpenClExecutable, Program, TARGET};
+use dnnc_passes::{HardwareOption, Target, TargetOptions};
+use dnnc_runtime::{CompiledModule, Executable};
+
+use crate::hardware::Hardware;
+use crate::program::compile;
+
+/// Runs models on a GPU, or on any other device that has an OpenCL driver.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OpenClBackend;
+
+impl Backend for OpenClBackend {
+    fn name(&self) -> &'static str {
+        TARGET
+    }
+
+    fn summary(&self) -> &'static str {
+        "OpenCL C, for a GPU or any other device with an OpenCL driver."
+    }
+
+    fn options(&self) -> &'static [HardwareOption] {
+        &[HardwareOption::Device, HardwareOption::DeviceConfig]
+    }
+
+    fn target(&self, options: &TargetOptions) -> Verdict<Arc<dyn Target>> {
+        Ok(Arc::new(Hardware::of(options)?.target()))
+    }
+
+    fn tuning_key(&self, options: &TargetOptions) -> Verdict<String> {
+        let Hardware { name, limits, .. } = Hardware::of(options)?;
+        Ok(format!("OpenCL on {name}, {} units", limits.units))
+    }
+
+    fn formats(&self) -> &'static [&'static str] {
+        &[MODULE_FORMAT, TARGET]
+    }
+
+    fn emit(&self, format: &str, module: &Module, options: &TargetOptions) -> Result<Vec<u8>> {
+        match format {
+            TARGET => Ok(compile(module, &Hardware::of(options).map_err(unplaced)?)?.source.into_bytes()),
+            _ => Err(unplaced(format!("target '{TARGET}' cannot emit '{format}'"))),
+        }
+    }
+
+    fn hardware(&self, options: &TargetOptions) -> Verdict<String> {
+        Hardware::of(options).map(|hardware| format!("{hardware:?}"))
+    }
+
+    fn compile(&self, module: &Module, options: &TargetOptions) -> Result<CompiledModule> {
+        compile(module, &Hardware::of(options).map_err(unplaced)?).map(CompiledModule::from)
+    }
+
+    fn load_compiled(&self, module: CompiledModule, context: &LoadContext) -> Result<Box<dyn Executable>> {
+        let load = || {
+            OpenClExecutable::load(
+                Program::try_from(module)?,
+                Device::choose(context.options.device.as_deref())?,
+            )
+        };
+        Ok(Box::new(load().map_err(unplaced)?.with_poison(context.poison)))
+    }
+}

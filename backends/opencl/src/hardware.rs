@@ -1,0 +1,78 @@
+//! The device that code is for: one of this machine's, or a preset that stands for one elsewhere.
+
+use dnnc_ir::Verdict;
+use dnnc_opencl_device::{Device, DeviceKind, Limits, Phase};
+use dnnc_passes::TargetOptions;
+use dnnc_passes::gpu::GpuTarget;
+
+/// An NVIDIA H100's limits, and some that nearly every GPU meets.
+const PRESETS: [(&str, Limits); 2] = [
+    (
+        "large-gpu",
+        Limits { units: 132, items: 1024, local_bytes: 48 << 10, parameter_bytes: 4096, has_f64: true },
+    ),
+    (
+        "small-gpu",
+        Limits { units: 8, items: 256, local_bytes: 32 << 10, parameter_bytes: 1024, has_f64: false },
+    ),
+];
+
+/// All that has a say in the code.
+#[derive(Debug)]
+pub(crate) struct Hardware {
+    pub name: String,
+    pub kind: DeviceKind,
+    pub limits: Limits,
+}
+
+impl Hardware {
+    /// With a preset, OpenCL is not loaded.
+    pub fn of(options: &TargetOptions) -> Verdict<Self> {
+        let mut hardware = Self::unchanged(options)?;
+        options.device_set.iter().try_for_each(|change| hardware.set(change))?;
+        Ok(hardware)
+    }
+
+    /// Applies a `KEY=VALUE`.
+    fn set(&mut self, change: &str) -> Verdict {
+        let (key, value) = change.split_once('=').unwrap_or((change, ""));
+        let limit = match key.trim() {
+            "units" => &mut self.limits.units,
+            "items" => &mut self.limits.items,
+            "local_bytes" => &mut self.limits.local_bytes,
+            _ => return Err(format!("cannot set '{key}'; expected one of: units, items, local_bytes")),
+        };
+        let number = value.trim().parse::<usize>().ok().filter(|number| (1..=1 << 30).contains(number));
+        *limit =
+            number.ok_or_else(|| format!("'{key}' needs a number from 1 to 2^30, but found '{value}'"))?;
+        Ok(())
+    }
+
+    fn unchanged(options: &TargetOptions) -> Verdict<Self> {
+        let Some(wanted) = &options.device_config else {
+            let device = Device::choose(options.device.as_deref()).map_err(|error| error.to_string())?;
+            return Ok(Self { name: device.name.clone(), kind: device.kind, limits: device.limits });
+        };
+        match PRESETS.into_iter().find(|(name, _)| name == wanted) {
+            Some((name, limits)) => Ok(Self { name: name.into(), kind: DeviceKind::Gpu, limits }),
+            None => Err(format!(
+                "target 'opencl' has no preset '{wanted}'; expected one of: {}",
+                PRESETS.map(|(name, _)| name).join(", ")
+            )),
+        }
+    }
+
+    pub fn target(&self) -> GpuTarget {
+        let Limits { units, items, local_bytes, parameter_bytes, has_f64 } = self.limits;
+        // Scratch memory and faults take a buffer each.
+        let max_buffers = (parameter_bytes / Phase::BUFFER_PARAMETER_BYTES).saturating_sub(2);
+        GpuTarget {
+            units,
+            max_items: items,
+            local_bytes,
+            max_buffers,
+            has_f64,
+            unrolls: self.kind != DeviceKind::Cpu,
+        }
+    }
+}

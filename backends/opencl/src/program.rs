@@ -1,0 +1,63 @@
+//! Makes the program that a device takes, with a `kernel` function for each phase of each distinct kernel.
+
+use dnnc_backend::{Call, Entry};
+use dnnc_dialects::loops::Parallel;
+use dnnc_ir::{Module, Result};
+use dnnc_opencl_device::{Kernel, Phase, Program};
+
+use crate::hardware::Hardware;
+use crate::scalar::prelude;
+use crate::translate::{Setting, translate};
+
+/// Every buffer of a device starts on a multiple of this, which is the size of OpenCL's largest type.
+const BUFFER_ALIGNMENT: usize = 64;
+
+/// Compiles a verified module.
+pub(crate) fn compile(module: &Module, hardware: &Hardware) -> Result<Program> {
+    let entry = Entry::of(module)?;
+    let messages = entry.messages();
+    let (mut functions, mut phases) = (Vec::new(), vec![Vec::new(); entry.functions.len()]);
+    for (number, function) in entry.functions.iter().enumerate() {
+        let calls: Vec<&Call> = entry.calls.iter().filter(|call| call.function == number).collect();
+        let alignment = |position: usize| {
+            let offsets = calls
+                .iter()
+                .fold(BUFFER_ALIGNMENT, |offsets, call| offsets | call.arguments[position].offset);
+            1 << offsets.trailing_zeros()
+        };
+        let alignments: Vec<usize> = (0..calls[0].arguments.len()).map(alignment).collect();
+        let setting =
+            Setting { function, alignments: &alignments, messages: &messages, limits: &hardware.limits };
+        let names: Vec<String> = calls.iter().map(|call| call.name.escape_default().to_string()).collect();
+        for op in module
+            .ops(function.op.body())
+            .filter(|op| op.get().is_some_and(|&Parallel { tasks, .. }| tasks > 0))
+        {
+            let (phase, text) = translate(op, function.symbol(phases[number].len()), &setting)?;
+            phase.check(&hardware.limits).map_err(|cause| op.error(cause))?;
+            functions.push(format!(
+                "// {}: {} x {} items.\n{text}",
+                names.join(", "),
+                phase.groups,
+                phase.items
+            ));
+            phases[number].push(phase);
+        }
+    }
+    let functions = functions.join("\n");
+    let uses_f64 = phases.iter().flatten().any(|phase: &Phase| phase.uses_f64);
+    let kernel = |Call { name, nodes, function, arguments }| Kernel {
+        name,
+        nodes,
+        arguments,
+        phases: phases[function].clone(),
+    };
+    Ok(Program {
+        source: format!("// For {}.\n{}\n{functions}", hardware.name, prelude(&functions, uses_f64)),
+        signature: entry.signature,
+        constants: entry.constants,
+        arena_bytes: entry.arena_bytes,
+        messages,
+        kernels: entry.calls.into_iter().map(kernel).collect(),
+    })
+}
