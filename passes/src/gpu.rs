@@ -136,7 +136,7 @@ impl GpuTarget {
         let nests: Vec<&Nest> = kernel.nests().collect();
         // A product needs its groups for tiles.
         let is_open = |nest: &&Nest| {
-            let is_product = matches!(nest.factors()[..], [a, b] if a != b);
+            let is_product = matches!(nest.term_factors()[..], [a, b] if a != b);
             nest.schedule.is_none() && !nest.extents.contains(&0) && !is_product
         };
         if nests.len() < 2 || nests.len() < kernel.stages.len() || !nests.iter().all(is_open) {

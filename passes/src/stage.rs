@@ -144,7 +144,7 @@ impl Nest {
     }
 
     /// The two factors of its reduction's term, or the term itself if that is no product.
-    pub(crate) fn factors(&self) -> Vec<ExprId> {
+    pub(crate) fn term_factors(&self) -> Vec<ExprId> {
         match self.reduction.as_ref().map(|reduction| (reduction.term, &self.exprs[reduction.term])) {
             Some((_, Expr::Apply(Function::Mul, factors))) => factors.to_vec(),
             other => other.into_iter().map(|(term, _)| term).collect(),

@@ -78,7 +78,7 @@ fn is_neutral(nest: &Nest, buffers: &[Buffer], guard: &Guard) -> bool {
     let is_padding = |load: &Load| {
         load.guards.contains(guard) && load.fill.cast(sum.dtype) == sum.combiner.identity(sum.dtype)
     };
-    match nest.factors()[..] {
+    match nest.term_factors()[..] {
         [term] => matches!(load(term), Expr::Load(load) if is_padding(load)),
         // A weight meets the zeros that pad a convolution. An activation must meet none, since it may be infinite.
         [a, b]

@@ -38,7 +38,7 @@ impl NestEmitter<'_> {
     pub(super) fn tiles(&self, code: &mut Code<'_>) -> Vec<Tile> {
         let staged = self.levels.iter().enumerate().find(|(_, level)| level.local.contains(&true));
         let Some((depth, level)) = staged else { return Vec::new() };
-        let factors = self.nest.factors().into_iter().zip(level.local).filter(|&(_, is_local)| is_local);
+        let factors = self.nest.term_factors().into_iter().zip(level.local).filter(|&(_, is_local)| is_local);
         factors.map(|(factor, _)| self.tile_of(code, factor, depth)).collect()
     }
 

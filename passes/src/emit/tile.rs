@@ -155,7 +155,7 @@ impl NestEmitter<'_> {
             });
         }
         self.prefetch(code, place);
-        let mut factors = self.nest.factors();
+        let mut factors = self.nest.term_factors();
         factors.retain(|&factor| place.group.tiles.iter().all(|tile| tile.factor != factor));
         let (cells, needed) = (self.cells(place), self.nest.needed_for(factors));
         let slots = accumulators.len() / cells.len();

@@ -29,6 +29,8 @@ const MEMORY_RATE: f64 = 11.0;
 const LATENCY: f64 = 450.0;
 const BARRIER_CYCLES: f64 = 40.0;
 const GROUP_CYCLES: f64 = 30.0;
+/// How many loads of a sparse product's panel an item waits for together.
+const LOADS_IN_FLIGHT: f64 = 6.0;
 /// The instructions that find an item's place, that make one turn of a loop, and that copy a vector to local memory.
 const SETUP_INSTRUCTIONS: f64 = 30.0;
 const LOOP_INSTRUCTIONS: f64 = 6.0;
@@ -115,7 +117,7 @@ impl<'a> Model<'a> {
     pub fn new(gpu: &'a GpuTarget, space: &'a Space<'a>) -> Self {
         let nest = space.nest;
         let needed: Vec<Vec<bool>> =
-            nest.factors().into_iter().map(|factor| nest.needed_for([factor])).collect();
+            nest.term_factors().into_iter().map(|factor| nest.needed_for([factor])).collect();
         let reads = |stream: &Stream<'_>, factor: usize| {
             let mut loads =
                 nest.accesses().filter(|access| access.buffer == stream.id).filter_map(|access| access.load);
@@ -213,8 +215,8 @@ impl<'a> Model<'a> {
             }
         }
         if space.ragged.is_some() {
-            // The driver unrolls a short loop, and the loads of several turns then wait together.
-            waits /= (16.0 / shape.product(AxisSet::MAX, |share| share.copies)).clamp(1.0, 4.0);
+            // A few loads are in flight at a time, be they a part of one turn's or those of several short turns.
+            waits *= (shape.product(self.reduced, |share| share.copies) / LOADS_IN_FLIGHT).max(0.25);
         }
         let mut chain = effort.instructions * if cells < 4.0 { 3.0 } else { 1.5 } + waits * LATENCY;
         if shape.local.contains(&true) {
@@ -244,6 +246,8 @@ impl<'a> Model<'a> {
         let (per_unit, spills) = ((shape.groups / units).ceil(), (effort.registers / registers).powi(2));
         let buffers =
             self.space.streams.iter().map(|stream| stream.buffer.stored_len() * stream.buffer.dtype.size());
+        // The run ends with a row that is longer than the mean, by about three standard deviations.
+        let longest_row = self.space.ragged.map_or(0.0, |ragged| 3.0 / ragged.mean.max(1.0).sqrt());
         let limits = [
             per_unit * (GROUP_CYCLES + spills * shape.warps() * effort.instructions / ISSUE_WIDTH),
             per_unit * spills * shape.warps() * effort.lines,
@@ -251,7 +255,7 @@ impl<'a> Model<'a> {
             buffers.map(|bytes| bytes as f64).sum::<f64>().min(effort.traffic * shape.groups)
                 / units
                 / MEMORY_RATE,
-            (per_unit / resident.floor().max(1.0)).ceil() * chain,
+            ((per_unit / resident.floor().max(1.0)).ceil() + longest_row) * chain,
         ];
         // They overlap, but never wholly.
         limits.iter().map(|limit| limit.powi(2)).sum::<f64>().sqrt()

@@ -62,7 +62,7 @@ impl Roles {
 
         let (kind, x, y) = match sides(nest, &parallel) {
             Some(sides) if !ragged.is_empty() => {
-                let blocks = usize::from(nest.checks_for(nest.factors()[1]).is_empty());
+                let blocks = usize::from(nest.checks_for(nest.term_factors()[1]).is_empty());
                 (Kind::Sparse { blocks }, sides[1 - blocks].clone(), sides[blocks].clone())
             }
             Some([a, b]) if !a.is_empty() && !b.is_empty() && b.last() == parallel.last() => {
@@ -116,7 +116,7 @@ impl Roles {
 
 /// For each factor of a product, those of the iterators that it alone depends on.
 fn sides(nest: &Nest, iterators: &[usize]) -> Option<[Axis; 2]> {
-    let [a, b] = nest.factors()[..] else { return None };
+    let [a, b] = nest.term_factors()[..] else { return None };
     let only = |own, other| {
         iterators
             .iter()

@@ -215,4 +215,8 @@ fn sparse(plain: Tiling, roles: &Roles, blocks: usize, offer: &mut impl FnMut(Ti
             false => [64, 256, 1024].map(in_rows).into_iter().for_each(&mut *offer),
         }
     }
+    // Where there are few groups, latency counts most, so all items fetch the panel at once.
+    if is_large {
+        offer(Tiling { y: Cut::adjacent(8, 4), x: Cut::adjacent(8, lanes), k, local: [true; 2], ..plain });
+    }
 }
