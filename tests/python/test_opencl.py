@@ -100,8 +100,9 @@ def test_what_the_device_lacks_runs_on_the_host(tmp_path):
 def test_a_module_runs_and_is_timed_on_the_device_that_is_named(tmp_path):
     [device] = [device for device in reply("devices")["devices"] if device["default"]]
     arguments, module = relu(tmp_path), tmp_path / "model.dnn"
-    assert "kernel " in call("compile", *arguments, "--emit", "opencl").stdout
     reply("compile", *arguments, "-o", module)
+    [source] = {call("compile", *model, "--emit", "opencl").stdout for model in (arguments, [module])}
+    assert "kernel " in source
     timing = reply("bench", module, "--seconds", "0", "--device", str(device["number"]))
     assert (timing["device"], timing["median_ms"] > 0, timing["transfer_ms"] > 0) == (device["name"], True, True)
     assert_fails(call("bench", module, "--device", "abacus"), "no OpenCL device matches 'abacus'", device["name"])

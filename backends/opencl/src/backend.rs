@@ -48,6 +48,10 @@ impl Backend for OpenClBackend {
         }
     }
 
+    fn disassemble(&self, _format: &str, module: CompiledModule) -> Result<Vec<u8>> {
+        Ok(Program::try_from(module).map_err(unplaced)?.source.into_bytes())
+    }
+
     fn hardware(&self, options: &TargetOptions) -> Verdict<String> {
         Hardware::of(options).map(|hardware| format!("{hardware:?}"))
     }
