@@ -15,6 +15,7 @@ pub(crate) fn built_in() -> Vec<Arc<dyn Backend>> {
         Arc::new(dnnc_interp::Interpreter),
         Arc::new(dnnc_opencl::OpenClBackend),
         Arc::new(dnnc_nnpu::NnpuBackend),
+        Arc::new(dnnc_sparse_train::SparseTrainBackend),
     ]
 }
 

@@ -77,7 +77,8 @@ impl Model {
         let expected = interp::run(&compiler.registry, &original.module, &inputs);
         let expected = expected.map_err(|diagnostic| original.error(diagnostic))?;
         let module = &original.module;
-        let tolerance = OUTPUT_SLACK * tolerance(module.walk(module.body()));
+        let stored = rounding(compiler.backend.stored_float(&compiler.pipeline.hardware));
+        let tolerance = OUTPUT_SLACK * tolerance(module.walk(module.body())).max(stored);
         for ((name, found), expected) in outputs.iter().zip(&expected) {
             comparisons
                 .push(Comparison::new(Subject::Output(name.into()), found, expected, tolerance).verdict()?);
@@ -91,12 +92,15 @@ impl Model {
 fn tolerance<'m>(ops: impl Iterator<Item = OpRef<'m>>) -> f64 {
     let dtypes =
         ops.flat_map(|op| op.operands().iter().filter_map(move |&value| op.module().ty(value).dtype()));
-    let rounding = |dtype| match dtype {
+    dtypes.map(rounding).fold(1e-4, f64::max)
+}
+
+fn rounding(dtype: DType) -> f64 {
+    match dtype {
         DType::BF16 => 2e-2,
         DType::F16 => 3e-3,
         _ => 0.0,
-    };
-    dtypes.map(rounding).fold(1e-4, f64::max)
+    }
 }
 
 /// Interprets the kernels of a module or of one of its parts, one at a time.

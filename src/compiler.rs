@@ -50,7 +50,8 @@ impl Compiler {
         let hardware = TargetOptions { threads: Some(threads.get()), ..options.hardware.clone() };
         driver.check(&hardware).map_err(Error::Option)?;
         // A device that is absent or ill described is no wrong call.
-        if hardware.has(HardwareOption::DeviceConfig) || backend.options().contains(&HardwareOption::Device) {
+        let is_described = hardware.has(HardwareOption::DeviceConfig) || hardware.has(HardwareOption::Chains);
+        if is_described || backend.options().contains(&HardwareOption::Device) {
             backend.target(&hardware).map_err(Error::Hardware)?;
         }
         let mut pipeline = PipelineOptions {

@@ -70,10 +70,8 @@ impl Model {
             let settings = variations.iter().zip(&values);
             let options =
                 settings.fold(options.clone(), |options, (own, value)| options.device_set(&own.key, value));
-            match self.clone().simulate(inputs, &options.simulator(Simulator::Cycle)) {
-                Err(error) if !matches!(error, Error::Hardware(_)) => return Err(error),
-                outcome => explored.push(Explored { values, outcome }),
-            }
+            let outcome = self.clone().simulate(inputs, &options.simulator(Simulator::Cycle));
+            explored.push(Explored { values, outcome });
         }
         match explored.iter().any(|design| design.outcome.is_ok()) {
             true => Ok(explored),

@@ -62,6 +62,11 @@ impl Options {
         self
     }
 
+    /// A file of the chains of ops that an accelerator fuses, in place of its own.
+    pub fn chains(self, file: impl Into<String>) -> Self {
+        Self { hardware: TargetOptions { chains: Some(file.into()), ..self.hardware }, ..self }
+    }
+
     /// Which simulator runs an accelerator's code. The default is the functional one.
     pub fn simulator(self, simulator: Simulator) -> Self {
         Self { hardware: TargetOptions { sim: Some(simulator), ..self.hardware }, ..self }

@@ -123,7 +123,9 @@ impl Compiler {
     /// Runs the whole pipeline, and reports what it chose.
     pub fn lower_and_report(&self, instance: &mut Instance) -> Result<Report> {
         let mut surveys: HashMap<Option<usize>, Survey> = HashMap::new();
-        self.lower(instance, Level::LAST, |pass| surveys.entry(pass.part).or_default().observe(pass.module))?;
+        self.lower(instance, Level::LAST, |pass| {
+            surveys.entry(pass.part).or_default().observe(pass.module, &self.registry)
+        })?;
 
         let (module, target) = (&instance.module, self.backend.name());
         let Signature { inputs, outputs } = dnnc_backend::signature(module)?;
@@ -140,7 +142,7 @@ impl Compiler {
         };
         let mut add = |part: Option<usize>, target: &str, module: &Module| {
             let mut survey = surveys.remove(&part).unwrap_or_default();
-            survey.observe(module);
+            survey.observe(module, &self.registry);
             survey.add_to(&mut report, part, target);
         };
         match self.driver.split(module).map_err(|diagnostic| instance.error(diagnostic))? {

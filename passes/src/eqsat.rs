@@ -7,6 +7,7 @@ mod extract;
 mod language;
 mod rebuild;
 mod rule;
+mod tuple;
 
 use std::collections::HashMap;
 
@@ -18,6 +19,7 @@ use self::language::{Leaf, Node, Typing};
 pub(crate) use self::rebuild::Chosen;
 pub(crate) use self::rule::{Equality, Rule};
 pub use self::rule::{RuleInfo, Term};
+pub(crate) use self::tuple::{Get, Tuple};
 
 /// Saturation stops at this many nodes for each op of the function. Like every limit here it counts
 /// steps, so the outcome does not depend on the machine.
@@ -164,6 +166,11 @@ impl<'m> Graph<'m> {
     /// Whether two ids are known to be the same class.
     pub fn same(&self, a: Id, b: Id) -> bool {
         self.egraph.find(a) == self.egraph.find(b)
+    }
+
+    /// Whether an op of the source is one of its nodes.
+    pub fn has(&self, op: OpRef<'_>) -> bool {
+        op.parent_region() == self.body && is_node(op)
     }
 
     /// The class of a value of the source.

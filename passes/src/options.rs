@@ -23,6 +23,8 @@ define_options! {
         device_config: Option<String> = None,
         /// Changes to that description, each as KEY=VALUE.
         device_set: Vec<String> = Vec::new(),
+        /// A file of the chains of ops that an accelerator fuses; by default its own.
+        chains: Option<String> = None,
         /// Which simulator runs an accelerator's code: s0 (the default) or sc.
         ///
         /// It has no say in the code.
@@ -49,6 +51,8 @@ define_enum! {
         Device = "device",
         /// [`TargetOptions::device_config`] and [`TargetOptions::device_set`].
         DeviceConfig = "device-config",
+        /// [`TargetOptions::chains`].
+        Chains = "chains",
         /// [`TargetOptions::sim`].
         Sim = "sim",
     }
@@ -61,6 +65,7 @@ impl TargetOptions {
             HardwareOption::Cpu => self.cpu.is_some(),
             HardwareOption::Device => self.device.is_some(),
             HardwareOption::DeviceConfig => self.device_config.is_some() || !self.device_set.is_empty(),
+            HardwareOption::Chains => self.chains.is_some(),
             HardwareOption::Sim => self.sim.is_some(),
         }
     }

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use dnnc_dialects::loops::{Alloc, Arena, Launch, Reuse, ToTensor, View};
-use dnnc_ir::{Builder, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Value, define_pass, func};
+use dnnc_dialects::loops::{Alloc, Arena, Reuse, ToTensor, View};
+use dnnc_ir::{
+    Builder, Effect, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Value, define_pass, func,
+};
 use dnnc_tensor::ALIGNMENT;
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +66,8 @@ pub struct PlannedBuffer {
 pub fn planned_buffers(module: &Module) -> Vec<PlannedBuffer> {
     let Ok((entry, _)) = func::entry(module) else { return Vec::new() };
     let ops = module.ops(entry.body()).enumerate();
-    let launches: Vec<usize> = ops.filter(|(_, op)| op.is::<Launch>()).map(|(time, _)| time).collect();
+    let launches: Vec<usize> =
+        ops.filter(|(_, op)| op.operator().effect() == Effect::Write).map(|(time, _)| time).collect();
     let planned = |(op, Lifetime { bytes, first, last }): (OpId, Lifetime)| {
         let [first, last] = [first, last].map(|time| launches.partition_point(|&launch| launch < time));
         let offset = module.op(op).get::<View>()?.offset;

@@ -92,7 +92,7 @@ static OWN_RULES: Rule<Vec<TargetRule>> =
     Rule::<Vec<TargetRule>>::new("of the target", "", |own, graph, site| {
         site.equals(own.iter().flat_map(|rule| match &rule.action {
             Action::Rewrite(rewrite) => rewrite(graph, site),
-            Action::Offer(_) => Vec::new(),
+            Action::Offer(_) | Action::Instructions(_) => Vec::new(),
         }))
     });
 

@@ -9,9 +9,12 @@ mod loss;
 mod mode;
 mod optimizer;
 mod order;
+mod prune;
 
 use dnnc_dialects::tensor::View;
-use dnnc_ir::{Module, PassCall, PassOptions, PassRegistry, Scalar, TensorType, Value, define_pass};
+use dnnc_ir::{
+    Module, PassCall, PassOptions, PassRegistry, Registry, Scalar, TensorType, Value, define_pass,
+};
 
 pub use self::boundary::Boundary;
 pub use self::layout::LayOutWeights;
@@ -19,6 +22,9 @@ pub use self::loss::{AddLoss, Loss};
 pub use self::mode::{Statistics, TrainMode};
 pub use self::optimizer::{AddOptimizer, Optimizer};
 pub use self::order::{OrderUpdates, UpdateSchedule};
+pub use self::prune::ops::{Prune, PruneHistory};
+pub use self::prune::{PruneGradients, backward_ops};
+use crate::DecomposeOps;
 pub use crate::autodiff::{Autodiff, Backward, Differentiate};
 
 /// The input that holds the labels, or the targets of a mean-squared loss.
@@ -33,6 +39,8 @@ pub const STEP: &str = "step:number";
 pub const SEED: &str = "step:seed";
 /// The `f32` input that holds the learning rate.
 pub const RATE: &str = "step:rate";
+/// The `f32` input of a target that scales its gradients: how often the scale has been doubled since the start.
+pub const LOSS_SCALE: &str = "step:loss-scale";
 
 /// What an optimiser keeps for a weight: the inputs `momentum:NAME` and `square:NAME`.
 const MOMENTS: [&str; 2] = ["momentum", "square"];
@@ -83,6 +91,8 @@ define_pass! {
         batch_norm: Statistics = Statistics::Train,
         /// Whether dropouts drop.
         dropout: bool = true,
+        /// The rate at which the layers' gradients are pruned; by default they are not.
+        prune_gradients: Scalar = 0.0.into(),
         /// sgd or adam; by default none.
         optimizer: Option<Optimizer> = None,
         /// SGD's momentum, or the decay of Adam's first moment.
@@ -110,7 +120,18 @@ impl StepOptions {
     pub fn backward(&self) -> Vec<PassCall> {
         let (weights, inputs) = (self.weights.clone(), self.inputs.clone());
         let autodiff = Autodiff { weights, inputs, zeros: self.optimizer.is_none() };
-        vec![autodiff.into(), PassCall::named("canonicalize"), PassCall::named("cse")]
+        let mut calls = vec![autodiff.into(), PassCall::named("canonicalize"), PassCall::named("cse")];
+        calls.extend(self.prunes().then(|| PruneGradients { rate: self.prune_gradients }.into()));
+        calls
+    }
+
+    /// The passes that leave only graph ops, once a target has recognised what it will of the others.
+    pub fn decompose(&self) -> Vec<PassCall> {
+        Vec::from_iter(self.prunes().then(|| DecomposeOps { dialect: prune::ops::DIALECT.into() }.into()))
+    }
+
+    fn prunes(&self) -> bool {
+        self.prune_gradients.to_f64() != 0.0
     }
 
     /// The passes that turn gradients into updates.
@@ -123,7 +144,7 @@ impl StepOptions {
 
     /// All of the passes.
     pub fn pipeline(&self) -> Vec<PassCall> {
-        [self.forward(), self.backward(), self.update()].concat()
+        [self.forward(), self.backward(), self.decompose(), self.update()].concat()
     }
 }
 
@@ -144,7 +165,9 @@ pub fn state_type<'m>(module: &'m Module, boundary: &Boundary, name: &str) -> Op
     laid_out(name).or_else(|| laid_out(weight?)).or_else(|| Some(module.tensor_type(boundary.input(name)?)))
 }
 
-pub(crate) fn register(passes: &mut PassRegistry) {
+pub(crate) fn register(registry: &mut Registry, passes: &mut PassRegistry) {
+    prune::ops::register(registry);
+    passes.add::<PruneGradients>();
     passes.add::<TrainMode>();
     passes.add::<AddLoss>();
     passes.add::<Autodiff>();

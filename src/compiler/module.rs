@@ -48,6 +48,7 @@ impl Compiler {
         let requests = [
             (hardware.cpu.is_some(), "choose a CPU"),
             (hardware.has(HardwareOption::DeviceConfig), "describe the device"),
+            (hardware.chains.is_some(), "give chains"),
             (*rules != RuleOptions::default(), "choose rewrites"),
             (!dims.is_empty(), "bind a dimension"),
             (!keep.is_empty(), "keep a value"),

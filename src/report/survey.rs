@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use dnnc_dialects::loops::{Arena, Constant, Launch};
-use dnnc_dialects::tensor::{Generic, Kernel, KernelInfo, Layout};
-use dnnc_ir::{Module, OpRef, Value};
+use dnnc_dialects::tensor::{Generic, Kernel, KernelInfo, Layout, Reported};
+use dnnc_ir::{Module, OpRef, Registry, Value};
 use dnnc_passes::PlannedBuffer;
 use dnnc_passes::stage::Work;
 
@@ -51,10 +51,12 @@ impl Choices {
 }
 
 impl Survey {
-    pub fn observe(&mut self, module: &Module) {
+    pub fn observe(&mut self, module: &Module, registry: &Registry) {
         let top = module.body();
         let sighting = |op: OpRef<'_>| {
-            let info = op.get::<Kernel>().map(|op| &op.info).or(op.get::<Launch>().map(|op| &op.info))?;
+            let info = op.get::<Kernel>().map(|op| &op.info).or(op.get::<Launch>().map(|op| &op.info));
+            let info =
+                info.or_else(|| registry.interface::<dyn Reported>(op.operator()).map(Reported::info))?;
             Some((info.clone(), op.location().nodes().map(String::from).collect()))
         };
         let kernels: Vec<_> = module.walk(top).filter_map(sighting).collect();

@@ -1,9 +1,9 @@
 //! The gradients of one batch.
 
 use dnnc_onnx::Bindings;
-use dnnc_passes::train::{LABELS, Role, SEED, STEP, StepOptions};
-use dnnc_runtime::TensorSpec;
-use dnnc_tensor::Tensor;
+use dnnc_passes::train::{LABELS, LOSS_SCALE, Role, SEED, STEP, StepOptions};
+use dnnc_runtime::{RunReport, TensorSpec};
+use dnnc_tensor::{Scalar, Tensor};
 
 use super::Objective;
 use super::network::{Labels, Network, first_output};
@@ -47,7 +47,7 @@ impl Model {
         let program =
             Program::compile(compiler.make_step(instance, &step)?, &compiler, compiler.start_pool()?)?;
 
-        let zero = Tensor::from(dnnc_tensor::Scalar::from(0i64));
+        let zero = Tensor::from(Scalar::from(0i64));
         let input = |name: &str| {
             let weight =
                 || network.weights.iter().find(|weight| weight.name == name).map(|weight| &weight.value);
@@ -55,8 +55,7 @@ impl Model {
             given.get(name).or_else(weight).or_else(labels).or([SEED, STEP].contains(&name).then_some(&zero))
         };
         let signature = program.executable.signature();
-        let mut tensors = signature.allocate_outputs()?;
-        let report = program.run(input, &mut tensors)?;
+        let (tensors, report) = run_scaled(&program, input)?;
         let loss = tensors[0].get(0).to_f64();
         let named = signature
             .outputs
@@ -74,5 +73,44 @@ impl Model {
             loss,
             outputs: Outputs { specs, tensors, conversions: given.conversions.clone(), report },
         })
+    }
+}
+
+/// How often the loss scale is halved after an overflow.
+const HALVINGS: f32 = 4.0;
+/// How many doublings are tried at most, either way.
+const MAX_DOUBLINGS: f32 = 40.0;
+
+/// Runs once, or on a target that scales its gradients until the scale suits them.
+fn run_scaled<'t>(
+    program: &Program,
+    input: impl Fn(&str) -> Option<&'t Tensor>,
+) -> Result<(Vec<Tensor>, RunReport)> {
+    let signature = program.executable.signature();
+    let (mut doublings, mut may_grow) = (0f32, true);
+    loop {
+        let (scale, mut tensors) = (Tensor::from(Scalar::from(doublings)), signature.allocate_outputs()?);
+        let report =
+            program.run(|name| input(name).or((name == LOSS_SCALE).then_some(&scale)), &mut tensors)?;
+        if signature.inputs.iter().all(|spec| spec.name != LOSS_SCALE)
+            || !tensors[0].get(0).to_f64().is_finite()
+        {
+            return Ok((tensors, report));
+        }
+        let gradients = signature
+            .outputs
+            .iter()
+            .zip(&tensors)
+            .filter(|(spec, _)| Role::Gradient.input(&spec.name).is_some());
+        let elements = gradients.filter_map(|(_, tensor)| tensor.as_slice::<f32>().ok()).flatten();
+        // The bits of magnitudes are in their order, with NaN last.
+        let largest = f32::from_bits(elements.map(|element| element.abs().to_bits()).max().unwrap_or(0));
+        doublings = match largest {
+            // Small gradients are raised so that the largest is like one of about 4.
+            ..0.125 if may_grow => (2.0 - largest.log2()).min(MAX_DOUBLINGS).floor(),
+            _ if largest.is_finite() || doublings <= -MAX_DOUBLINGS => return Ok((tensors, report)),
+            _ => doublings - HALVINGS,
+        };
+        may_grow = false;
     }
 }

@@ -4,7 +4,7 @@ use dnnc_onnx::{Bindings, Weight, WeightKind};
 use dnnc_passes::train::{Boundary, Loss, Statistics, StepOptions};
 use dnnc_tensor::{DType, Tensor};
 
-use super::settings::matches;
+use super::settings::{check_share, matches};
 use super::{Objective, TrainError};
 use crate::compiler::Compiler;
 use crate::error::quoted;
@@ -30,6 +30,7 @@ impl Network {
         is_given: impl Fn(&str) -> bool,
         updates: bool,
     ) -> Result<Self> {
+        check_share("the rate of pruning", objective.prune_gradients)?;
         let (target, flexible) = (compiler.backend.name(), compiler.backend.trains_batch_norm());
         let batch_norm = match objective.batch_norm {
             Some(Statistics::Train) if !flexible => {
@@ -76,6 +77,7 @@ impl Network {
             inputs,
             loss: objective.loss,
             batch_norm,
+            prune_gradients: objective.prune_gradients.into(),
             ..StepOptions::default()
         };
         Ok(Self { model, weights, step })

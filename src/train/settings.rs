@@ -15,11 +15,13 @@ pub struct Objective {
     pub batch_norm: Option<Statistics>,
     /// The weights and inputs that get no gradient. In a name, `*` stands for any text.
     pub freeze: Vec<String>,
+    /// The rate, from 0 to below 1, at which the layers' gradients are pruned at random; by default 0.
+    pub prune_gradients: f64,
 }
 
 impl From<Loss> for Objective {
     fn from(loss: Loss) -> Self {
-        Self { loss, batch_norm: None, freeze: Vec::new() }
+        Self { loss, batch_norm: None, freeze: Vec::new(), prune_gradients: 0.0 }
     }
 }
 
@@ -74,15 +76,20 @@ impl Training {
     pub(super) fn check(&self) -> Result {
         check_size("the learning rate", self.rate())?;
         check_size("the weight decay", self.weight_decay)?;
-        for (what, share) in [("the momentum", self.momentum), ("the share held out", self.holdout)] {
-            if !(0.0..1.0).contains(&share) {
-                return Err(Error::Option(format!("{what} must be from 0 to below 1, but is {share}")));
-            }
-        }
+        check_share("the momentum", self.momentum)?;
+        check_share("the share held out", self.holdout)?;
         if self.batch == Some(0) {
             return Err(Error::Option("a batch must have at least 1 sample".into()));
         }
         Ok(())
+    }
+}
+
+pub(super) fn check_share(what: &str, share: f64) -> Result {
+    if (0.0..1.0).contains(&share) {
+        Ok(())
+    } else {
+        Err(Error::Option(format!("{what} must be from 0 to below 1, but is {share}")))
     }
 }
 

@@ -209,6 +209,7 @@ impl Trainer {
         } = &self.training;
         let settings = [
             ("the loss", objective.loss.name().into()),
+            ("the rate of pruning", objective.prune_gradients.to_string()),
             ("the optimiser", optimizer.name().into()),
             ("the momentum", momentum.to_string()),
             ("the weight decay", weight_decay.to_string()),

@@ -23,7 +23,13 @@ const IMAGE: [usize; 4] = [1, 3, 10, 10];
 
 /// Options for every target, with unwritten memory made visible.
 fn each_target() -> impl Iterator<Item = Options> {
-    dnnc::targets().into_iter().map(|target| Options::default().target(target).threads(2).poison(true))
+    dnnc::targets().into_iter().map(|target| exact(target).threads(2).poison(true))
+}
+
+/// Options with which a target keeps `f32` as that.
+fn exact(target: &str) -> Options {
+    let options = Options::default().target(target);
+    if target == "sparse-train" { options.device_config("f32") } else { options }
 }
 
 fn small_cnn() -> Result<Model> {

@@ -59,8 +59,17 @@ fn execute(command: &ModelCommand, worker: &Runner) -> Result<Reply> {
     let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     let step =
         command.as_step().map(|as_step| as_step.step(&model, &inputs, &options)).transpose()?.flatten();
+    let (step, values) = step.unzip();
+    // A device that skips zeros, or stores f16, must be measured on the model's own weights.
+    let measures = matches!(
+        command,
+        ModelCommand::Bench { .. } | ModelCommand::Profile { .. } | ModelCommand::Explore { .. }
+    );
+    let values = values.filter(|_| measures).unwrap_or_default();
     let (model, inputs, options) = match step {
-        Some(step) => (step, Vec::new(), options.unbound()),
+        Some(step) => {
+            (step, values.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect(), options.unbound())
+        }
         None => (model, inputs, options),
     };
     match command {

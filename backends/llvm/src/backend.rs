@@ -53,10 +53,10 @@ impl Backend for HostBackend {
         calls.map(|call| if call == plain { in_place.clone().into() } else { call }).collect()
     }
 
-    fn training_pipeline(&self, step: &StepOptions, options: &TargetOptions) -> Verdict<Vec<PassCall>> {
-        let lay_out = LayOutWeights { target: self.name().into(), hardware: options.clone() };
+    fn training_pipeline(&self, step: &StepOptions, options: &PipelineOptions) -> Verdict<Vec<PassCall>> {
+        let lay_out = LayOutWeights { target: self.name().into(), hardware: options.hardware.clone() };
         let lay_out = Vec::from_iter(step.optimizer.map(|_| lay_out.into()));
-        Ok([step.forward(), step.backward(), lay_out, step.update()].concat())
+        Ok([step.forward(), step.backward(), step.decompose(), lay_out, step.update()].concat())
     }
 
     fn tuning_key(&self, options: &TargetOptions) -> Verdict<String> {

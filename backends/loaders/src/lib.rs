@@ -7,6 +7,7 @@ use dnnc_nnpu_device::{NnpuExecutable, Simulator};
 use dnnc_opencl_device::OpenClExecutable;
 use dnnc_runtime::host::{self, HostExecutable};
 use dnnc_runtime::{CompiledModule, Device, Executable, LoadOptions, Partitioned, ThreadPool};
+use dnnc_sparse_train_device::{self as sparse_train, SparseTrainExecutable};
 
 type Loaded = Result<Box<dyn Executable>, Box<dyn Error + Send + Sync>>;
 
@@ -41,6 +42,11 @@ fn load_part(module: CompiledModule, options: &LoadOptions, pool: &Arc<ThreadPoo
         dnnc_opencl_device::TARGET => {
             let device = dnnc_opencl_device::Device::choose(options.device.as_deref())?;
             Box::new(OpenClExecutable::load(module.try_into()?, device)?.with_poison(options.poison))
+        }
+        sparse_train::TARGET => {
+            let simulator =
+                if options.count_cycles { sparse_train::Simulator::Sc } else { sparse_train::Simulator::S0 };
+            Box::new(SparseTrainExecutable::load(&module, simulator)?)
         }
         other => return Err(format!("this build cannot run modules for target '{other}'").into()),
     })

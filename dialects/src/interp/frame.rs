@@ -73,6 +73,19 @@ impl Frame {
         slots.iter().zip(values).for_each(|(&slot, value)| self.set(slot, value));
     }
 
+    /// A copy of the buffer in a slot, as a vector. All of it must have been written.
+    pub fn read(&self, slot: Slot) -> Outcome {
+        let buffer = self.get(slot).buffer();
+        buffer.to_tensor(&[buffer.ty().len])
+    }
+
+    /// Writes elements of its type to the buffer in a slot, from its start.
+    pub fn write(&self, slot: Slot, elements: &Tensor) -> Outcome<()> {
+        (0..)
+            .zip(elements.iter())
+            .try_for_each(|(at, element)| self.get(slot).buffer().store(at, element, self.clock))
+    }
+
     /// The tensors in several slots.
     pub fn tensors(&self, slots: &[Slot]) -> Vec<Tensor> {
         slots.iter().map(|&slot| self.get(slot).tensor().clone()).collect()

@@ -104,6 +104,10 @@ impl Buffer {
         Self { memory: Rc::new(Memory::ReadOnly(tensor.clone())), offset: 0, ty, aliased: false, reads: None }
     }
 
+    pub(super) fn ty(&self) -> BufferType {
+        self.ty
+    }
+
     pub(super) fn view(&self, offset: usize, ty: BufferType) -> Self {
         Self { offset: self.offset + offset, ty, ..self.clone() }
     }

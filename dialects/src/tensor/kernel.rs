@@ -27,6 +27,12 @@ impl KernelInfo {
     }
 }
 
+/// The interface of a backend's own op that reports list as a kernel.
+pub trait Reported {
+    /// What they say about it.
+    fn info(&self) -> &KernelInfo;
+}
+
 define_op! {
     /// Runs a region of ops as one kernel, with no result of theirs in memory but its own.
     ///

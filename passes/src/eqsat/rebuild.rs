@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use super::extract::{Choice, Class, extract};
 use super::language::Leaf;
-use super::{Graph, Id, Site, is_node};
+use super::{Get, Graph, Id, Site, Tuple, is_node};
 
 /// A node that was chosen.
 pub(crate) struct Chosen<'g> {
@@ -73,7 +73,9 @@ impl<'m> Graph<'m> {
                 .map(|value| self.source.users(value).map(OpRef::id).collect::<IndexSet<_>>().len());
             problem.push(Class {
                 choices: options.iter().map(choice).collect(),
-                consumers: consumers.unwrap_or(1),
+                consumers: consumers
+                    .or_else(|| Some(self.find::<Tuple>(class).next()?.0.shared))
+                    .unwrap_or(1),
                 position: self.egraph[class].data.origin.map_or(0, |(position, _)| position),
             });
             nodes.push(options);
@@ -138,10 +140,18 @@ impl<'g> Selection<'g, '_> {
             for class in self.order(wanted, &values) {
                 let (number, site) = self.needed(class);
                 b.location = self.location(number).cloned().unwrap_or_default();
-                let operands = site.children.iter().map(|&child| values[&self.needed(child).0]).collect();
-                let value = match site.operator.get() {
-                    Some(Leaf { value, .. }) => *value,
-                    None => emit(&mut b, Chosen { site, operands, rivals: &self.nodes[number] })?,
+                let operands: Vec<Value> =
+                    site.children.iter().map(|&child| values[&self.needed(child).0]).collect();
+                let value = if let Some(Leaf { value, .. }) = site.operator.get() {
+                    *value
+                } else if let Some(tuple) = site.operator.get::<Tuple>() {
+                    // Its first result stands for all.
+                    let op = tuple.build(&mut b, &operands)?;
+                    b.module.op(op).results()[0]
+                } else if let Some(Get { index, .. }) = site.operator.get() {
+                    b.module.producer(operands[0]).expect("a tuple is an op").results()[*index]
+                } else {
+                    emit(&mut b, Chosen { site, operands, rivals: &self.nodes[number] })?
                 };
                 values.insert(number, value);
             }

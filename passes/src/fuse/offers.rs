@@ -17,7 +17,7 @@ fn apply(fuser: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
     let Some(shown) = members(graph, site) else { return Vec::new() };
     let offers = fuser.own_rules.iter().flat_map(|rule| match &rule.action {
         Action::Offer(offers) => offers(graph.source, &shown),
-        Action::Rewrite(_) => Vec::new(),
+        Action::Rewrite(_) | Action::Instructions(_) => Vec::new(),
     });
     site.equals(offers.filter_map(|offer| candidate(graph, shown[shown.len() - 1], offer)))
 }

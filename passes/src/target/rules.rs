@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use dnnc_ir::{Module, OpId};
 
+use crate::Fusion;
 use crate::eqsat::{Graph, Site, Term};
 
 type Rewrite = dyn Fn(&Graph<'_>, Site<'_>) -> Vec<Term> + Send + Sync;
 type Offers = dyn Fn(&Module, &[OpId]) -> Vec<Offer> + Send + Sync;
+type Instructions = dyn Fn(&Graph<'_>) -> Vec<Fusion> + Send + Sync;
 
 /// A rule of one target's own. `--disable-rule`, `-O0` and `--strict-math` treat it as they do the shared ones.
 #[derive(Clone)]
@@ -22,6 +24,7 @@ pub struct TargetRule {
 pub(crate) enum Action {
     Rewrite(Arc<Rewrite>),
     Offer(Arc<Offers>),
+    Instructions(Arc<Instructions>),
 }
 
 /// A kernel that a target would like to be considered.
@@ -54,6 +57,14 @@ impl TargetRule {
         offers: impl Fn(&Module, &[OpId]) -> Vec<Offer> + Send + Sync + 'static,
     ) -> Self {
         Self::new(name.into(), Action::Offer(Arc::new(offers)))
+    }
+
+    /// A rule for `select-instructions`, which finds every place in a function where one instruction would fit.
+    pub fn instructions(
+        name: impl Into<String>,
+        find: impl Fn(&Graph<'_>) -> Vec<Fusion> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name.into(), Action::Instructions(Arc::new(find)))
     }
 
     /// States that it changes rounding by more than reordering a sum does.

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use dnnc_dialects::graph::{Reshape, Transpose};
 use dnnc_dialects::tensor::View;
 use dnnc_ir::{
-    InsertionPoint, Module, OpId, OpRef, Pass, Registry, Result, Value, define_enum, define_pass, func,
+    Effect, InsertionPoint, Module, OpId, OpRef, Pass, Registry, Result, Value, define_enum, define_pass,
+    func,
 };
 
 use super::{UPDATE, state};
@@ -33,6 +34,10 @@ fn renames(op: &OpRef<'_>) -> bool {
     op.is::<View>() || op.is::<Reshape>() || op.is::<Transpose>()
 }
 
+fn is_named(op: OpRef<'_>) -> bool {
+    op.location().nodes().any(|node| node.starts_with(UPDATE)) && !op.operands().is_empty()
+}
+
 /// The ops that read a value, under any name.
 fn readers(module: &Module, value: Value) -> Vec<OpId> {
     let (mut readers, mut names) = (Vec::new(), vec![value]);
@@ -51,23 +56,27 @@ impl Pass for OrderUpdates {
             while let Some(view) = module.producer(next).filter(renames) {
                 next = view.operands()[0];
             }
-            if let Some(writer) = module.producer(next) {
+            // An instruction that changes some state beside its real work stays where that work is needed.
+            if let Some(writer) = module.producer(next).filter(|&op| op.results().len() == 1 || is_named(op))
+            {
                 awaited.entry(writer.id()).or_default().extend(readers(module, input));
             }
         }
-        if awaited.is_empty() {
+        let mut ops = module.op_ids(func::entry(module)?.0.body());
+        // On buffers, the order is no longer that of the values alone.
+        if awaited.is_empty() || ops.iter().any(|&op| module.op(op).operator().effect() == Effect::Write) {
             return Ok(());
         }
-        let mut ops = module.op_ids(func::entry(module)?.0.body());
         let terminator = ops.pop().expect("a function ends with a return");
 
         // An op that needs an update's result is one too, so no other op has to move.
         let mut updates: HashSet<OpId> = HashSet::new();
         let producers = |id| module.op(id).operands().iter().filter_map(|&x| Some(module.producer(x)?.id()));
         for &id in &ops {
-            let is_named = module.op(id).location().nodes().any(|node| node.starts_with(UPDATE));
-            let is_named = is_named && !module.op(id).operands().is_empty();
-            if awaited.contains_key(&id) || is_named || producers(id).any(|op| updates.contains(&op)) {
+            if awaited.contains_key(&id)
+                || is_named(module.op(id))
+                || producers(id).any(|op| updates.contains(&op))
+            {
                 updates.insert(id);
             }
         }

@@ -2,7 +2,7 @@
 
 use dnnc_ir::TensorType;
 use dnnc_onnx::Bindings;
-use dnnc_passes::train::{LABELS, StepOptions};
+use dnnc_passes::train::{Boundary, LABELS, StepOptions};
 use dnnc_tensor::{DType, Scalar, Tensor};
 
 use super::{State, Trainer};
@@ -177,8 +177,14 @@ impl Model {
     /// One step of training, as a model to inspect, emit, tune or time. Its weights and the optimiser's state
     /// are inputs, and a result `next:NAME` is the next value of the input `NAME`.
     ///
-    /// `inputs` serve only to decide shapes, so any or all may be left out. The classes are along the last axis.
-    pub fn training_step(self, inputs: Inputs<'_>, training: &Training, options: &Options) -> Result<Self> {
+    /// Any or all of `inputs` may be left out. The classes are along the last axis. With the step come values of its
+    /// inputs as training would start: the state, and a batch of whatever was given.
+    pub fn training_step(
+        self,
+        inputs: Inputs<'_>,
+        training: &Training,
+        options: &Options,
+    ) -> Result<(Self, Vec<(String, Tensor)>)> {
         let compiler = Compiler::for_model(&self, options)?;
         let mut data: Vec<(String, Tensor)> =
             inputs.iter().map(|&(name, tensor)| (name.into(), tensor.clone())).collect();
@@ -193,8 +199,19 @@ impl Model {
         );
         let samples = Samples::new(&self.inputs, data)?;
         let recipe = Recipe::new(self, &samples, training, &compiler)?;
-        Ok(Self::from_instance(recipe.step(&samples, recipe.batch(&samples))?)?
-            .within(&compiler.options.context))
+        let (size, len) = (recipe.batch(&samples), samples.len);
+        let step = recipe.step(&samples, size)?;
+        let mut values = State::new(&step.module, recipe.network.weights)?.into_inputs();
+        if len > 0 {
+            let (batch, boundary) =
+                (samples.select((0..size).map(|at| at % len))?, Boundary::of(&step.module)?);
+            let given =
+                inputs.iter().filter_map(|&(name, _)| Some((name, batch.get(name)?, boundary.input(name)?)));
+            let fitting =
+                given.filter(|&(_, value, input)| TensorType::of(value) == *step.module.tensor_type(input));
+            values.extend(fitting.map(|(name, value, _)| (name.into(), value.clone())));
+        }
+        Ok((Self::from_instance(step)?.within(&compiler.options.context), values))
     }
 }
 

@@ -77,6 +77,12 @@ impl State {
         program.run(|name| input(name).or_else(|| unchanged(name)), &mut self.outputs)
     }
 
+    /// All that it holds, as the step takes it.
+    pub fn into_inputs(self) -> Vec<(String, Tensor)> {
+        let state = self.slots.into_iter().map(|slot| (slot.name, self.outputs[slot.output].clone()));
+        state.chain(self.weights.into_iter().filter_map(|(name, value)| Some((name, value?)))).collect()
+    }
+
     /// The loss of the last step.
     pub fn loss(&self) -> f64 {
         self.outputs[0].get(0).to_f64()

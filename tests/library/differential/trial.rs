@@ -64,7 +64,7 @@ impl Trial {
     pub fn run_on(&mut self, target: &'static str) -> Verdict {
         self.target = target;
         let rules = &self.options.rules;
-        let options = Options::default().target(target).threads(self.threads).poison(true);
+        let options = crate::exact(target).threads(self.threads).poison(true);
         let options = options.optimize(rules.optimize).strict_math(rules.strict_math).sparse(rules.sparse);
         let options = rules.disable_rule.iter().fold(options, Options::disable_rule);
         let options = rules
@@ -84,6 +84,7 @@ impl Trial {
     pub fn lit_test(&self, seed: u64, failure: &str) -> String {
         let rules = &self.options.rules;
         let mut flags = vec![format!("--target {} --threads {}", self.target, self.threads)];
+        flags.extend((self.target == "sparse-train").then(|| "--device-config f32".into()));
         flags.extend((!rules.optimize).then(|| "-O0".into()));
         flags.extend(rules.strict_math.then(|| "--strict-math".into()));
         flags.extend(rules.disable_rule.iter().map(|name| format!("--disable-rule {name}")));

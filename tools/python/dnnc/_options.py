@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     device: str
     """Which OpenCL device to use."""
     device_config: Path
+    chains: Path
     """An accelerator's hardware description, or a preset's name."""
     sim: str
     """An accelerator's simulator: `s0`, or `sc` to count cycles."""

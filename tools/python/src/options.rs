@@ -57,6 +57,7 @@ fn with(options: Options, key: &str, value: &Bound<'_, PyAny>) -> PyResult<Optio
         "threads" => options.threads(value.extract()?),
         "cpu" => options.cpu(text()?),
         "device" => options.device(text()?),
+        "chains" => options.chains(value.extract::<PathBuf>()?.to_string_lossy()),
         "device_config" => options.device_config(value.extract::<PathBuf>()?.to_string_lossy()),
         "sim" => options.simulator(one_of(Simulator::ALL, Simulator::name, &text()?)?),
         "optimize" => options.optimize(value.extract()?),

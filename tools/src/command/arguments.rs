@@ -127,6 +127,8 @@ pub enum ModelCommand {
         chart: Option<PathBuf>,
         #[command(flatten)]
         common: Common,
+        #[command(flatten)]
+        as_step: AsStep,
     },
     /// Writes a module that runs without compiling, a model's IR at some level, or a listing of its code.
     Compile {
@@ -160,6 +162,7 @@ impl ModelCommand {
             | Self::Profile { as_step, .. }
             | Self::Tune { as_step, .. }
             | Self::Inspect { as_step, .. }
+            | Self::Explore { as_step, .. }
             | Self::Compile { as_step, .. } => Some(as_step),
             _ => None,
         }
@@ -217,6 +220,9 @@ pub struct Common {
     /// Changes one field of the hardware description, such as matrix.size=16.
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     device_set: Vec<(String, String)>,
+    /// The chains of ops that sparse-train fuses [default: those that `compile --emit chains` writes].
+    #[arg(long, value_name = "FILE")]
+    chains: Option<String>,
     /// An accelerator's functional simulator, or the one that counts cycles [default: s0].
     #[arg(long, value_parser = one_of(Simulator::ALL, Simulator::name))]
     sim: Option<Simulator>,
@@ -257,6 +263,7 @@ impl Common {
         let options = self.device_config.iter().fold(options, Options::device_config);
         let options =
             self.device_set.iter().fold(options, |options, (key, value)| options.device_set(key, value));
+        let options = self.chains.iter().fold(options, Options::chains);
         let options = self.sim.into_iter().fold(options, Options::simulator);
         let options = self.disable_rule.iter().fold(options, Options::disable_rule);
         let options = Cache::user().into_iter().filter(|_| !self.no_cache).fold(options, Options::cache);

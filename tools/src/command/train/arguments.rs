@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use dnnc::train::{Loss, Objective, Optimizer, Statistics, Training, UpdateSchedule};
-use dnnc::{Inputs, Model, Options, Result};
+use dnnc::{Inputs, Model, Options, Result, Tensor};
 
 use crate::command::arguments::one_of;
 
@@ -20,12 +20,16 @@ pub struct ObjectiveArguments {
     /// Leaves out a weight; * in the name stands for any text.
     #[arg(long, value_name = "NAME")]
     freeze: Vec<String>,
+    /// Prunes the layers' gradients at random, with thresholds that this share of Gaussian elements is below.
+    #[arg(long, value_name = "P", default_value = "0", allow_negative_numbers = true)]
+    prune_gradients: f64,
 }
 
 impl ObjectiveArguments {
     pub fn objective(&self, usual: Loss) -> Objective {
         let mut objective = Objective::from(self.loss.unwrap_or(usual));
         (objective.batch_norm, objective.freeze) = (self.batch_norm, self.freeze.clone());
+        objective.prune_gradients = self.prune_gradients;
         objective
     }
 }
@@ -89,9 +93,12 @@ pub struct AsStep {
     pub step: StepArguments,
 }
 
+/// A step, and values for its inputs.
+type Step = (Model, Vec<(String, Tensor)>);
+
 impl AsStep {
     /// The step, if that was asked for.
-    pub fn step(&self, model: &Model, inputs: Inputs<'_>, options: &Options) -> Result<Option<Model>> {
+    pub fn step(&self, model: &Model, inputs: Inputs<'_>, options: &Options) -> Result<Option<Step>> {
         let training = self.step.training();
         if !self.train && training != Training::default() {
             return Err(dnnc::Error::Option("the options of a training step need --train".into()));

@@ -1,0 +1,163 @@
+//! The file of chains: the ops that one instruction may do.
+
+use dnnc_ir::Verdict;
+use dnnc_passes::TargetOptions;
+use dnnc_sparse_train_device::Stage;
+
+const BUILT_IN: &str = include_str!("../chains.txt");
+const VERSION: &str = "1";
+
+/// What the array does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layer {
+    Conv,
+    Linear,
+}
+
+/// What the post-processor does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Link {
+    Norm,
+    Add,
+    Relu,
+    Pool,
+    Unpool,
+    Dropout,
+    Softmax,
+    CrossEntropy,
+    Sum,
+}
+
+const LAYERS: [(&str, Layer); 2] = [("conv", Layer::Conv), ("linear", Layer::Linear)];
+
+const LINKS: [(&str, Link); 9] = [
+    ("bn", Link::Norm),
+    ("add", Link::Add),
+    ("relu", Link::Relu),
+    ("pool", Link::Pool),
+    ("unpool", Link::Unpool),
+    ("dropout", Link::Dropout),
+    ("softmax", Link::Softmax),
+    ("cross-entropy", Link::CrossEntropy),
+    ("sum", Link::Sum),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Chain {
+    pub stage: Stage,
+    pub layer: Layer,
+    pub links: Vec<Link>,
+}
+
+fn name_of<T: PartialEq>(names: &[(&'static str, T)], wanted: &T) -> &'static str {
+    names.iter().find(|(_, known)| known == wanted).expect("each has a name").0
+}
+
+fn named<T: Copy>(names: &[(&str, T)], name: &str) -> Option<T> {
+    names.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, found)| found)
+}
+
+fn spell(links: &[Link], separator: &str) -> String {
+    Vec::from_iter(links.iter().map(|link| name_of(&LINKS, link))).join(separator)
+}
+
+/// The text of the file that the options name, or else of the device's own.
+pub(crate) fn text(options: &TargetOptions) -> Verdict<String> {
+    let read = |path| std::fs::read_to_string(path).map_err(|cause| format!("cannot read {path}: {cause}"));
+    options.chains.as_ref().map_or(Ok(BUILT_IN.into()), read)
+}
+
+/// Each layer alone in each stage, and then the chains of the file.
+pub(crate) fn load(options: &TargetOptions) -> Verdict<Vec<Chain>> {
+    let stages = [Stage::Forward, Stage::Backward, Stage::WeightGradient].into_iter();
+    let alone = stages.flat_map(|stage| LAYERS.map(|(_, layer)| Chain { stage, layer, links: Vec::new() }));
+    let mut chains: Vec<Chain> = alone.collect();
+    for (number, line) in (1..).zip(text(options)?.trim_start_matches('\u{feff}').lines()) {
+        let place =
+            |problem| format!("{}: line {number}: {problem}", options.chains.as_deref().unwrap_or("chains"));
+        let chain = Chain::parse(line.split('#').next().unwrap_or_default().trim()).map_err(place)?;
+        chains.extend(chain.filter(|chain| !chains.contains(chain)));
+    }
+    Ok(chains)
+}
+
+impl Chain {
+    /// The name of its rule, as in `forward-conv-bn-relu`.
+    pub fn name(&self) -> String {
+        let name = format!("{}-{}-{}", self.stage, name_of(&LAYERS, &self.layer), spell(&self.links, "-"));
+        name.trim_end_matches('-').into()
+    }
+
+    fn parse(line: &str) -> Verdict<Option<Self>> {
+        let Some((direction, ops)) = line.split_once(':') else {
+            return match line.strip_prefix("version").map(str::trim) {
+                Some(VERSION) => Ok(None),
+                Some(other) => {
+                    Err(format!("the file has version {other}, but this build reads version {VERSION}"))
+                }
+                None if line.is_empty() => Ok(None),
+                None => Err(format!("expected a chain such as 'forward: conv bn relu', but found '{line}'")),
+            };
+        };
+        let directions = [
+            ("forward", (Stage::Forward, false)),
+            ("backward", (Stage::Backward, false)),
+            ("both", (Stage::Forward, true)),
+        ];
+        let (stage, has_loss) = named(&directions, direction.trim()).ok_or_else(|| {
+            format!("unknown direction '{}'; expected forward, backward or both", direction.trim())
+        })?;
+
+        let ops: Vec<&str> = ops.split([' ', '\t', ',', '·']).filter(|op| !op.is_empty()).collect();
+        if let Some(unknown) =
+            ops.iter().find(|op| named(&LAYERS, op).is_none() && named(&LINKS, op).is_none())
+        {
+            let known = LAYERS.iter().map(|(name, _)| *name).chain(LINKS.iter().map(|(name, _)| *name));
+            return Err(format!(
+                "unknown op '{unknown}'; expected one of: {}",
+                Vec::from_iter(known).join(", ")
+            ));
+        }
+        let layer = ops.first().and_then(|op| named(&LAYERS, op));
+        let links = ops.iter().skip(1).map(|op| named(&LINKS, op)).collect::<Option<Vec<Link>>>();
+        let (layer, links) = layer
+            .zip(links)
+            .ok_or("the array runs first and once, so a chain is conv or linear, and then other ops")?;
+        let chain = Self { stage, layer, links };
+        chain.check(has_loss).map(|()| Some(chain))
+    }
+
+    /// Refuses what the post-processor cannot do.
+    fn check(&self, has_loss: bool) -> Verdict {
+        use Link::*;
+        let (links, is_loss) = match &self.links[..] {
+            [links @ .., Softmax, CrossEntropy] | [links @ .., Sum] => (links, true),
+            links => (links, false),
+        };
+        let is_forward = self.stage == Stage::Forward;
+        let order: &[Link] = if is_forward {
+            &[Norm, Add, Relu, Pool, Dropout]
+        } else {
+            &[Add, Dropout, Unpool, Relu, Norm, Norm]
+        };
+        let mut rest = order.iter();
+        if is_loss != has_loss || links.iter().any(|link| [Softmax, CrossEntropy, Sum].contains(link)) {
+            Err("a chain is for 'both' directions exactly if it ends in 'softmax cross-entropy' or 'sum'"
+                .into())
+        } else if let Some(link) = links.iter().find(|link| !rest.any(|next| next == *link)) {
+            let (link, order) = (name_of(&LINKS, link), spell(order, ", "));
+            Err(format!(
+                "'{link}' cannot come there; {} the post-processor runs {order}, in that order",
+                self.stage
+            ))
+        } else if links.contains(&Add) && links.contains(&Unpool) {
+            Err("the post-processor unpools or adds a residual, but not both".into())
+        } else if self.layer == Layer::Linear && links.contains(&Pool) {
+            Err("a linear layer makes no image to pool".into())
+        } else if self.layer == Layer::Conv && self.links.contains(&Softmax) {
+            Err("only a linear layer is followed by a softmax".into())
+        } else {
+            Ok(())
+        }
+    }
+}
