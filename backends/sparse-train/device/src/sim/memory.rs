@@ -164,7 +164,7 @@ impl<'a, 'p> Operands<'a, 'p> {
     pub fn set_floats(&mut self, role: Role, values: &[f32]) -> Result<(), Fault> {
         let (entry, scale) = (self.entry(role), self.memory.scale);
         let stored = store_floats(entry, scale, values, &mut self.memory.all()[entry.range()]);
-        stored.map_err(|problem| format!("makes a {role} tensor that {problem}"))
+        stored.map_err(|problem| format!("fails: its {role} {problem}"))
     }
 
     pub fn set_codes(&mut self, role: Role, codes: &[u8]) {

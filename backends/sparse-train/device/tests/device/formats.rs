@@ -80,7 +80,7 @@ fn refusals_say_where_and_why() {
         change(&mut program);
         run(&program, |_, _| 1.0).unwrap_err() + "\n"
     };
-    insta::assert_snapshot!(String::from_iter([
+    let refusals = String::from_iter([
         refusal(|program| program.instructions[0].operands[0] = 99),
         refusal(|program| program.instructions[0].operands.swap(2, 3)),
         refusal(|program| program.instructions[0].operation.decay = 1.0),
@@ -91,7 +91,8 @@ fn refusals_say_where_and_why() {
         refusal(|program| program.hardware.memory_bytes = 100),
         refusal(|program| program.hardware.weight_bytes = 16),
         refusal(|program| program.initialize(1, &Tensor::from_slice(&[54], &[6e4f32; 54]).unwrap()).unwrap()),
-    ]));
+    ]);
+    insta::assert_snapshot!(refusals);
 }
 
 #[test]
@@ -99,6 +100,6 @@ fn a_wrong_layout_gives_wrong_numbers() {
     let mut program = block();
     let output = |program: &Program| run(program, |_, at| at as f32 / 64.0).unwrap().0[2].bytes().to_vec();
     let right = output(&program);
-    program.table[7].address = program.table[0].address;
+    program.table[7].address = program.table[1].address;
     assert_ne!(output(&program), right);
 }
