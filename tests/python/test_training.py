@@ -246,7 +246,7 @@ def test_lenet_learns_real_digits_and_onnx_runtime_agrees(tmp_path):
     job = Job(tmp_path, build(body, {"x": x[:40]}, **weights), x=x[:4000], labels=labels[:4000])
     np.savez(tmp_path / "test.npz", x=x[4000:], labels=labels[4000:])
 
-    reply, _ = job.train("--epochs", 12, "--lr", 0.02, "--test", "test.npz")
+    reply, _ = job.train("--epochs", 14, "--lr", 0.02, "--weight-decay", 0.001, "--test", "test.npz")
     logits = np.concatenate([onnx_runtime(job.trained, {"x": batch})["y"] for batch in np.split(x[4000:], 25)])
     print("held-out accuracy:", reply["accuracy"])
     assert np.mean(logits.argmax(1) == labels[4000:]) == pytest.approx(reply["accuracy"])

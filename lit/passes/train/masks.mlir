@@ -20,3 +20,17 @@ func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
   %0 = graph.floor %x
   func.return %0
 }
+
+// -----
+
+// A bound that is defined after the activation moves ahead of its mask.
+// CHECK:       func.func @main
+// CHECK:       graph.constant
+// CHECK:       graph.neg
+// CHECK:       graph.save
+func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %0 = graph.neg %x
+  %six = graph.constant {value = dense<6.0> : tensor<f32>}
+  %1 = graph.min %0, %six
+  func.return %1
+}

@@ -33,13 +33,19 @@ pub(super) fn save(module: &mut Module, body: RegionId, last_forward: Option<OpI
         }
         let last = forward.iter().rfind(|&&op| activations.iter().any(|activation| activation.id() == op));
         let place = last.and_then(|&op| module.op(op).next()).expect("the backward pass follows").id();
-        let moved: Vec<OpId> =
-            numbers.iter().map(|op| op.id()).filter(|op| !early.contains(op)).chain([id]).collect();
+        let numbers: Vec<OpId> = numbers.iter().map(|op| op.id()).collect();
         let (summary, uses): (_, Vec<Use>) = (op.result(), module.uses(op.result()).to_vec());
 
         let saved = Builder::before(module, id).inferred(Save, &[summary])?;
-        for op in moved.into_iter().chain([saved]) {
+        for op in [id, saved] {
             module.move_op(op, InsertionPoint::Before(place));
+        }
+        // Other ops may use a constant too, wherever they are.
+        for number in numbers {
+            let first = module.ops(body).next().expect("it holds the constant").id();
+            if first != number {
+                module.move_op(number, InsertionPoint::Before(first));
+            }
         }
         uses.into_iter().for_each(|usage| module.set_operand(usage, module.op(saved).result()));
     }

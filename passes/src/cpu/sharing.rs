@@ -14,6 +14,11 @@ use crate::stage::{Buffer, BufferKind, Nest, Stages};
 const TASK_CYCLES: f64 = 100.0;
 /// The most nests that run by themselves before those that share.
 const MAX_APART: usize = 4;
+/// The share of its estimate that a loop over panels takes. The model of traffic takes a panel that overflows the
+/// second-level cache to miss it wholly, and so sees no gain in one; but most of it hits.
+const PANEL_GAIN: f64 = 0.8;
+/// The width of such a panel. With a narrower one, the other operand is read too often.
+const PANEL_BYTES: usize = 256;
 
 /// The first nest from which all can share their loops, and the best way to.
 pub(super) fn longest_tail(cpu: &CpuTarget, kernel: &Stages) -> Option<(usize, Estimate)> {
@@ -21,7 +26,7 @@ pub(super) fn longest_tail(cpu: &CpuTarget, kernel: &Stages) -> Option<(usize, E
     for (first, stage) in
         kernel.stages.iter().enumerate().take(kernel.stages.len().saturating_sub(1).min(MAX_APART + 1))
     {
-        if let Some(estimate) = best(cpu, &tail) {
+        if let Some(estimate) = best(cpu, &tail, first > 0) {
             return Some((first, estimate));
         }
         // To the nests that are left, what this one has made is an operand.
@@ -34,7 +39,7 @@ pub(super) fn longest_tail(cpu: &CpuTarget, kernel: &Stages) -> Option<(usize, E
 }
 
 /// The best way to share the loops of all of a kernel's nests, if there is one.
-fn best(cpu: &CpuTarget, kernel: &Stages) -> Option<Estimate> {
+fn best(cpu: &CpuTarget, kernel: &Stages, is_tail: bool) -> Option<Estimate> {
     let nests: Vec<&Nest> = kernel.nests().collect();
     let is_open = |nest: &&Nest| nest.schedule.is_none() && !nest.extents.contains(&0);
     if nests.len() < 2 || nests.len() < kernel.stages.len() || !nests.iter().all(is_open) {
@@ -44,11 +49,13 @@ fn best(cpu: &CpuTarget, kernel: &Stages) -> Option<Estimate> {
     let spaces: Vec<Space<'_>> =
         nests.iter().zip(&axes).map(|(nest, axes)| Space::new(kernel, nest, axes)).collect();
     let sharing = Sharing { cpu, kernel, spaces, cut: axes[0].len().checked_sub(1)? };
-    sharing
-        .steps()
-        .into_iter()
-        .map(|step| sharing.estimate(step))
-        .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+    let fastest = |steps: Vec<usize>| {
+        steps.into_iter().map(|step| sharing.estimate(step)).min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+    };
+    match sharing.panel().filter(|_| is_tail) {
+        Some(step) => fastest(vec![step]).map(|best| Estimate { cycles: PANEL_GAIN * best.cycles, ..best }),
+        None => fastest(sharing.steps()),
+    }
 }
 
 /// For each nest, the axes that all of them share, fused where that keeps every address linear.
@@ -116,6 +123,18 @@ impl Sharing<'_> {
         steps.sort_unstable();
         steps.dedup();
         steps
+    }
+
+    /// The length of a piece, where the cut runs along the vectors of large temporaries, as the filters of a weight
+    /// that is transformed at run time do.
+    fn panel(&self) -> Option<usize> {
+        let space = self.spaces.last()?;
+        let lanes = self.cpu.vector_bytes / space.element_bytes();
+        let applies = space.streams.iter().any(|stream| stream.is_write && space.step(stream, self.cut) == 1)
+            && self.spaces.iter().all(|space| space.ragged.is_none())
+            && bytes(self.kernel, BufferKind::Temporary) > self.cpu.l2_capacity();
+        let own = (self.extent() * self.repeats()).div_ceil(self.cpu.threads).next_multiple_of(lanes.max(1));
+        applies.then(|| own.min(PANEL_BYTES / space.element_bytes()).min(self.extent()))
     }
 
     /// The piece lengths for a sparse product: a few vectors, in even pieces of which each thread gets as many.

@@ -3,13 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use dnnc_dialects::graph::{Reshape, Transpose};
-use dnnc_dialects::tensor::View;
+use dnnc_dialects::tensor::{Kernel, View};
 use dnnc_ir::{
     Effect, InsertionPoint, Module, OpId, OpRef, Pass, Registry, Result, Value, define_enum, define_pass,
     func,
 };
 
 use super::{UPDATE, state};
+use crate::placement::viewed;
 
 define_enum! {
     /// When a step updates its state.
@@ -52,7 +53,8 @@ impl Pass for OrderUpdates {
     fn run(&self, module: &mut Module, _: &Registry) -> Result {
         // For each op that gives state its next value, those that read the old one.
         let mut awaited: HashMap<OpId, Vec<OpId>> = HashMap::new();
-        for (input, mut next) in state(module) {
+        let state = state(module);
+        for &(input, mut next) in &state {
             while let Some(view) = module.producer(next).filter(renames) {
                 next = view.operands()[0];
             }
@@ -82,6 +84,16 @@ impl Pass for OrderUpdates {
         }
         let mut times: HashMap<OpId, usize> =
             ops.iter().copied().zip(0..).filter(|(op, _)| !updates.contains(op)).collect();
+        // A copy of state, such as a weight in another layout, waits until it is needed.
+        let is_state = |&operand: &Value| state.iter().any(|&(input, _)| input == viewed(module, operand));
+        for op in ops.iter().map(|&id| module.op(id)).filter(|op| op.is::<Kernel>()) {
+            let needed = module.users(op.result()).map(|user| times.get(&user.id()).copied()).min().flatten();
+            if let Some(time) =
+                needed.filter(|_| times.contains_key(&op.id()) && op.operands().iter().all(is_state))
+            {
+                times.insert(op.id(), time);
+            }
+        }
         for &id in ops.iter().filter(|op| updates.contains(op)) {
             let earlier = producers(id).chain(awaited.get(&id).into_iter().flatten().copied());
             let time = match self.schedule {
