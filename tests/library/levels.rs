@@ -16,9 +16,10 @@ fn each_level_parses_back_and_gives_the_same_result_on_each_target() -> Result {
         assert!(text.contains(op), "{text}");
         artifact.save(&path, Form::Generic)?;
         for model in [Model::from_text(&text)?, Model::load(&path)?] {
-            // An accelerator has a level of its own in place of the loops.
+            // An accelerator has a level of its own in place of the loops, or of the kernels too.
+            let lacked = [("loop", "nnpu"), ("loop", "sparse-train"), ("tensor", "sparse-train")];
             let targets = dnnc::targets().into_iter().zip(each_target());
-            for (_, options) in targets.filter(|(target, _)| (level, *target) != ("loop", "nnpu")) {
+            for (_, options) in targets.filter(|(target, _)| !lacked.contains(&(level, *target))) {
                 let found = model.clone().run(&inputs, &options)?;
                 assert_matches(
                     &found["probabilities"],

@@ -164,6 +164,14 @@ impl<'g> Walk<'g> {
         let operand = |role| self.operands.iter().find(|operand| operand.role == role);
         let shape = |role| operand(role).map_or(&self.settings.shape[..], |operand| &operand.shape);
         let plan = Plan::new(&fused.operation().ok()?, shape).ok()?;
+        // The array would skip the products of such a factor with zero, which are NaN.
+        let factors = self
+            .module
+            .op(self.members[0])
+            .operands()
+            .iter()
+            .filter_map(|&x| self.constant(x)?.as_slice::<f32>().ok());
+        factors.flatten().all(|element| element.is_finite()).then_some(())?;
         let slot = |role| plan.slots.iter().find(|slot| slot.role == role).expect("each role has a slot");
         let term = |role| {
             let (Operand { source, shape, .. }, wanted) = (operand(role)?.clone(), &slot(role).shape);

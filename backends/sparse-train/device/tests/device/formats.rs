@@ -98,7 +98,8 @@ fn refusals_say_where_and_why() {
 #[test]
 fn a_wrong_layout_gives_wrong_numbers() {
     let mut program = block();
-    let output = |program: &Program| run(program, |_, at| at as f32 / 64.0).unwrap().0[2].bytes().to_vec();
+    let output =
+        |program: &Program| run(program, |_, at| (1 + at) as f32 / 64.0).unwrap().0[2].bytes().to_vec();
     let right = output(&program);
     program.table[7].address = program.table[1].address;
     assert_ne!(output(&program), right);
