@@ -20,9 +20,12 @@ LAYER = build("c = Conv <pads = [1, 1, 1, 1]> (x, w) y = Relu(c)", IMAGE, w=norm
 
 # The nodes, the inputs and the weights.
 ON_DEVICE = {
-    "conv": ("y = Conv <strides = [2, 1], pads = [2, 0, 1, 1]> (x, w, b)", IMAGE, {"w": normal(5, 19, 3, 2), "b": normal(5)}),
-    "conv_transpose": ("y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w)", IMAGE, {"w": normal(19, 4, 3, 3)}),
-    "gemm": ("y = Gemm <transA = 1, alpha = 0.5> (a, b, c)", {"a": normal(33, 9), "b": normal(33, 20)}, {"c": normal(20)}),
+    "conv": ("y = Conv <strides = [2, 1], pads = [2, 0, 1, 1]> (x, w, b)", IMAGE,
+             {"w": normal(5, 19, 3, 2), "b": normal(5)}),
+    "conv_transpose": ("y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w)", IMAGE,
+                       {"w": normal(19, 4, 3, 3)}),
+    "gemm": ("y = Gemm <transA = 1, alpha = 0.5> (a, b, c)", {"a": normal(33, 9), "b": normal(33, 20)},
+             {"c": normal(20)}),
     "average_pool": ("y = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x)", IMAGE, {}),
     "max_pool": ("y = MaxPool <kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1> (x)", IMAGE, {}),
     "global_pools": ("a = GlobalAveragePool(x) b = GlobalMaxPool(x) y = Sub(a, b)", IMAGE, {}),
