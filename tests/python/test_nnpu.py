@@ -71,6 +71,15 @@ def test_other_operators_run_on_the_host_and_are_reported(tmp_path):
     assert [refusal["op"] for refusal in report["refusals"]] == ["graph.erf"]
 
 
+def test_strict_math_never_multiplies_padding_by_infinity(tmp_path):
+    inputs = {"x": np.ones((1, 1, 2), np.float32)}
+    for last, host_kernels in [(2.0, 0), (np.inf, 1)]:
+        model = build("y = Conv <pads = [0, 1]> (x, w)", inputs, w=floats(1, last).reshape(1, 1, 2))
+        done = call(tmp_path, "run", model, inputs, "--strict-math", "-o", "y.npz", "--json")
+        assert json.loads(done.stdout)["host_kernels"] == host_kernels
+        assert np.load(tmp_path / "y.npz")["y"].ravel().tolist() == [1 + last, 1]
+
+
 def test_a_fused_layer_keeps_the_matrix_unit_busy_and_moves_its_result_once(tmp_path):
     inputs = {"x": normal(1, 32, 32, 32)}
     model = build("c = Conv <pads = [1, 1, 1, 1]> (x, w, b) y = Relu(c)", inputs, w=normal(64, 32, 3, 3), b=normal(64))
