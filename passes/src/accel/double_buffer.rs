@@ -27,7 +27,7 @@ impl Flow {
         let is_vector =
             |flow: &Self| matches!(flow.action, Action::Map(..) | Action::Convert | Action::Reduce(_));
         // What is filled or summed is used up at once, so the accumulators need only one copy.
-        !matches!(self.action, Action::Fill(_) | Action::Contract) && !(is_vector(self) && is_vector(reader))
+        !(matches!(self.action, Action::Fill(_) | Action::Contract) || is_vector(self) && is_vector(reader))
     }
 
     fn writes_any(&self, buffers: &[Option<usize>]) -> bool {

@@ -14,6 +14,7 @@ use indexmap::IndexMap;
 use super::kernel::info;
 use super::key::key;
 use super::{Kernel, Records, Tuned};
+use crate::accel::Accelerator;
 use crate::fold::{constant_values, function_bodies};
 use crate::fuse::Fuse;
 use crate::lower::kernels;
@@ -131,6 +132,14 @@ impl Target for Biased {
         self.target.support(op)
     }
 
+    fn lacks(&self, operator: &Operator) -> bool {
+        self.target.lacks(operator)
+    }
+
+    fn accelerator(&self, module: &Module) -> Option<Accelerator> {
+        self.target.accelerator(module)
+    }
+
     fn rules(&self) -> Vec<TargetRule> {
         self.target.rules()
     }
@@ -141,6 +150,10 @@ impl Target for Biased {
 
     fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
         self.target.layouts(ty, axis)
+    }
+
+    fn filters(&self, ty: &TensorType, axis: usize) -> Option<Layout> {
+        self.target.filters(ty, axis)
     }
 
     fn panels(&self, ty: &TensorType) -> Vec<Layout> {

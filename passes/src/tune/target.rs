@@ -69,6 +69,10 @@ impl Target for Tuned {
         self.target.layouts(ty, axis)
     }
 
+    fn filters(&self, ty: &TensorType, axis: usize) -> Option<Layout> {
+        self.target.filters(ty, axis)
+    }
+
     fn panels(&self, ty: &TensorType) -> Vec<Layout> {
         self.target.panels(ty)
     }
