@@ -149,8 +149,13 @@ impl Model {
     }
 
     pub(crate) fn from_source(source: Source, context: &Context) -> Result<Self> {
-        let module = text::parse(&source, &context.registries().0)
-            .map_err(|error| Error::model(error, Some(&source)))?;
+        let module = text::parse(&source, &context.registries().0).map_err(|mut error| {
+            if source.text().contains(" = linalg.") {
+                let advice = "this looks like upstream MLIR, which `dnn-mlir import` makes a model of";
+                error = error.with_note(&dnnc_ir::Location::Unknown, advice);
+            }
+            Error::model(error, Some(&source))
+        })?;
         Ok(Self::from_instance(Instance { module, source: Some(source.into()) })?.within(context))
     }
 

@@ -75,7 +75,8 @@ def test_sorts_scans_and_scatters_cross_and_come_back(tmp_path):
         added = ScatterND <reduction = "add"> (x, at, x)
         picked = GatherElements (x, at)
         logs = LogSoftmax <axis = 0> (x)
-        normed = LayerNormalization (x, gain)
+        kept = Dropout (x)
+        normed = LayerNormalization (kept, gain)
     """
     outputs = "top places first last sums added picked logs normed"
     model = build(body, inputs, outputs, k=ints(4), one=np.int64(1), gain=normal(7))

@@ -130,6 +130,9 @@ impl Exporter<'_> {
             BatchNorm(op, [x, gain, shift, mean, variance]) => {
                 w.widened([x, gain, shift, mean, variance], |w, operands| w.batch_norm(operands, op.epsilon))
             },
+            Dropout(_, [x]) => x.clone(),
+            Detach(_, [x]) => x.clone(),
+            Save(_, [x]) => x.clone(),
             Reshape(_, [x]) => w.reshape(x, shape),
             Transpose(op, [x]) => w.transpose(x, &op.order),
             Broadcast(_, [x]) => w.broadcast(x, shape),

@@ -9,11 +9,13 @@ use dnnc_tensor::bf16;
 
 use super::engine::Memref;
 
+type Listener = Box<dyn FnOnce(String)>;
+
 thread_local! {
     /// What the program on this thread last printed, which for an assertion is its message.
     static MESSAGE: RefCell<String> = const { RefCell::new(String::new()) };
     /// Is told that message if the program aborts.
-    pub(super) static ON_ABORT: RefCell<Option<Box<dyn FnOnce(String)>>> = const { RefCell::new(None) };
+    pub(super) static ON_ABORT: RefCell<Option<Listener>> = const { RefCell::new(None) };
 }
 
 /// Each function's name and address.
