@@ -90,7 +90,7 @@ fuzz: build-tools
 test-lit: build
 	@scripts/install-tools.sh lit
 	@test -x "$(LLVM_BIN)/lit" || scripts/install-python.sh "$(VENV)" lit
-	$(WITH_PROGRAMS) PATH="$(LLVM_BIN):$(LLVM_BIN)/../libexec/llvm:$$PATH:$(abspath $(VENV))/bin" lit -sv $(LIT_FLAGS) lit
+	$(WITH_PROGRAMS) PATH="$(LLVM_BIN):$(LLVM_BIN)/../libexec/llvm:$$PATH:$(abspath $(VENV))/bin" lit -sv $(LIT_FLAGS) lit examples/acme/lit
 
 lint-python: test-venv
 	$(PYTHON) -m ruff format --check
