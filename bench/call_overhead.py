@@ -29,7 +29,7 @@ def main() -> None:
         for _ in range(ROUNDS):
             start = time.perf_counter()
             for _ in range(CALLS):
-                _outputs = session.run(None, feed)
+                session.run(None, feed)
             rounds.append((time.perf_counter() - start) / CALLS * 1e6)
         python = statistics.median(rounds)
         rust = 1e3 * dnnc.profile(model, seconds=0.2, meter="none", threads=1)["total_ms"]

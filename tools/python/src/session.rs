@@ -56,6 +56,23 @@ impl Session {
         self.process.is_some_and(|process| process != std::process::id())
     }
 
+    /// The latest outputs that Python has let go of, which are the likeliest to be in a cache.
+    fn take_free(&self) -> Option<Outputs> {
+        let mut earlier = self.earlier();
+        let is_free =
+            |outputs: &mut Outputs| outputs.iter_mut().all(|(_, tensor)| tensor.bytes_mut().is_some());
+        let position = earlier.iter_mut().rposition(is_free);
+        earlier.remove(position.or((earlier.len() == GENERATIONS).then_some(0))?)
+    }
+
+    fn keep(&self, outputs: Outputs) {
+        let mut earlier = self.earlier();
+        if earlier.len() == GENERATIONS {
+            earlier.pop_front();
+        }
+        earlier.push_back(outputs);
+    }
+
     fn earlier(&self) -> MutexGuard<'_, VecDeque<Outputs>> {
         self.earlier.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -91,14 +108,12 @@ impl Session {
                 "a session's threads do not survive a fork; make it after that, or with threads=1",
             ));
         }
-        let oldest =
-            Some(self.earlier()).filter(|all| all.len() >= GENERATIONS).and_then(|mut all| all.pop_front());
-        let (inputs, mut outputs) = (named(&inputs), oldest.unwrap_or_default());
+        let (inputs, mut outputs) = (named(&inputs), self.take_free().unwrap_or_default());
         let given = detached(py, || {
             self.session().run_into(&inputs, &mut outputs)?;
             outputs.iter_mut().map(|(name, tensor)| give(name, tensor)).collect()
         });
-        self.earlier().push_back(outputs);
+        self.keep(outputs);
         given
     }
 }
