@@ -3,7 +3,7 @@
 
 use std::hint::black_box;
 use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dnnc_tensor::Storage;
 
@@ -11,6 +11,8 @@ use crate::{Limit, ThreadPool};
 
 /// Noise only ever slows a probe, so the best of several counts.
 const ATTEMPTS: usize = 5;
+/// A slow or emulated CPU makes no further attempt after this long.
+const PATIENCE: Duration = Duration::from_millis(50);
 /// Enough independent sums to hide the latency of two pipelines, in sixteen registers.
 const CHAINS: usize = 12;
 /// With these, an attempt takes a millisecond or so.
@@ -48,7 +50,8 @@ fn best_rate(pool: &ThreadPool, work: impl Fn(usize) -> usize + Sync) -> f64 {
         });
         done.into_inner().unwrap_or_else(PoisonError::into_inner) as f64 / start.elapsed().as_secs_f64()
     };
-    (0..ATTEMPTS).map(attempt).fold(0.0, f64::max)
+    let start = Instant::now();
+    (0..ATTEMPTS).take_while(|&done| done == 0 || start.elapsed() < PATIENCE).map(attempt).fold(0.0, f64::max)
 }
 
 /// Runs chains of multiply-adds on vectors, and gives the number of operations.

@@ -32,6 +32,8 @@ class Options(TypedDict, total=False):
     device_config: Path
     chains: Path
     """An accelerator's hardware description, or a preset's name."""
+    device_set: dict[str, object]
+    """Changes to that description, by key."""
     sim: str
     """An accelerator's simulator: `s0`, or `sc` to count cycles."""
     optimize: bool

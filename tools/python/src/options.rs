@@ -59,6 +59,14 @@ fn with(options: Options, key: &str, value: &Bound<'_, PyAny>) -> PyResult<Optio
         "device" => options.device(text()?),
         "chains" => options.chains(value.extract::<PathBuf>()?.to_string_lossy()),
         "device_config" => options.device_config(value.extract::<PathBuf>()?.to_string_lossy()),
+        "device_set" => {
+            let mut changes = value.cast::<PyDict>()?.iter();
+            changes.try_fold(options, |options, (key, value)| {
+                let text =
+                    if let Ok(flag) = value.extract::<bool>() { flag.to_string() } else { value.to_string() };
+                PyResult::Ok(options.device_set(&key.extract::<String>()?, &text))
+            })?
+        }
         "sim" => options.simulator(one_of(Simulator::ALL, Simulator::name, &text()?)?),
         "optimize" => options.optimize(value.extract()?),
         "disable_rules" => texts()?.into_iter().fold(options, Options::disable_rule),
