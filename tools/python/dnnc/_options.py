@@ -34,6 +34,8 @@ class Options(TypedDict, total=False):
     """An accelerator's hardware description, or a preset's name."""
     device_set: dict[str, object]
     """Changes to that description, by key."""
+    chains: Path
+    """A file of the chains of ops that an accelerator fuses."""
     sim: str
     """An accelerator's simulator: `s0`, or `sc` to count cycles."""
     optimize: bool

@@ -50,6 +50,7 @@ class Trainer:
         shuffle: bool = True,
         dropout: bool = True,
         holdout: float = 0.0,
+        prune_gradients: float = 0.0,
         batch_norm: str | None = None,
         freeze: Sequence[str] = (),
         **options: Unpack[Options],
@@ -65,6 +66,7 @@ class Trainer:
             "shuffle": shuffle,
             "dropout": dropout,
             "holdout": holdout,
+            "prune_gradients": prune_gradients,
         }
         self._trainer = prepare(model, options).trainer(lend_all(data), settings)
 

@@ -39,6 +39,7 @@ pub struct Settings {
     shuffle: bool,
     dropout: bool,
     holdout: f64,
+    prune_gradients: f64,
 }
 
 impl Settings {
@@ -50,6 +51,7 @@ impl Settings {
             (self.rate, self.momentum, self.weight_decay);
         (training.batch, training.seed, training.holdout) = (self.batch, self.seed, self.holdout);
         (training.shuffle, training.dropout) = (self.shuffle, self.dropout);
+        training.objective.prune_gradients = self.prune_gradients;
         Ok(training)
     }
 }
