@@ -127,11 +127,17 @@ def test_it_is_measured_through_a_runner(folder, monkeypatch):
     assert tuned["trials"] == 2 and CPUS[0] in tuned["hardware"]
     assert not any(tuned["dropped"][cause] for cause in ["wrong", "crashed", "hung"])
 
-    call(folder, "dnnc", "compile", *model, "-o", "arm.dnn")
+
+def test_it_is_swept_through_a_runner(folder):
+    # Loops have no count of FLOPs, which spares the emulator the roofline's probes.
+    remote = ["--runner", runner()]
+    call(folder, "dnnc", "compile", "model.onnx", "--cpu", CPUS[0], "--emit", "loop", "-o", "loops.mlir")
+    call(folder, "dnnc", "compile", "loops.mlir", "--cpu", CPUS[0], "-o", "arm.dnn")
     call(folder, "dnnc", "compile", "model.onnx", "--cpu", "x86-64-v3", "-o", "model.dnn")
     call(folder, "dnnc", "sweep", ".", "-o", "results.jsonl", *remote, "--seconds", 0)
     arm, other = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
-    assert arm["status"] == "ok" and "holds code for x86_64" in other["error"]
+    assert arm["status"] == "ok", arm["error"]
+    assert "holds code for x86_64" in other["error"]
 
 
 def test_a_shared_library_is_linked_by_the_cross_compiler(folder):
