@@ -74,6 +74,7 @@ lint-rust: build-tools
 	@scripts/install-tools.sh rust-lints
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	cargo clippy --release --package dnnc --package dnnc-tools --no-default-features -- -D warnings
 
 test-rust: build-tools opencl-tools
 	cargo test $(CARGO_FLAGS)

@@ -13,8 +13,11 @@ pub(crate) fn built_in() -> Vec<Arc<dyn Backend>> {
         #[cfg(feature = "llvm")]
         Arc::new(dnnc_llvm::HostBackend),
         Arc::new(dnnc_interp::Interpreter),
+        #[cfg(feature = "opencl")]
         Arc::new(dnnc_opencl::OpenClBackend),
+        #[cfg(feature = "nnpu")]
         Arc::new(dnnc_nnpu::NnpuBackend),
+        #[cfg(feature = "sparse-train")]
         Arc::new(dnnc_sparse_train::SparseTrainBackend),
     ]
 }

@@ -55,6 +55,13 @@ def test_ir_as_people_save_it(call, tmp_path, text):
     assert call("dnnc compile --target interp --emit graph", "no extension", check=True).stdout == expected
 
 
+def test_an_extension_says_what_to_write(call, tmp_path):
+    call("dnnc compile model.mlir -o out.mlir", check=True)
+    assert "graph.matmul" in (tmp_path / "out.mlir").read_text()
+    call("dnnc run out.mlir -i x.npy -o y.npy", check=True)
+    assert np.load(tmp_path / "y.npy").shape == (256, 256)
+
+
 def test_another_encoding_is_named(call, tmp_path):
     (tmp_path / "model.mlir").write_bytes(MODEL.encode("utf-16"))
     assert_fails(call("dnnc inspect model.mlir"), "UTF-8")

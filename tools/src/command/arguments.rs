@@ -58,7 +58,7 @@ pub enum Command {
 pub enum ModelCommand {
     /// Runs a model once.
     Run {
-        /// Writes the outputs, under their names, to this .npz file.
+        /// Writes the outputs, under their names, to this .npz file, or a single one to a .npy file.
         #[arg(short, long, value_name = "OUT.npz")]
         output: Option<PathBuf>,
         /// Compares each kernel and output with the interpreter, and names the first that differs.

@@ -11,9 +11,10 @@ use super::{Reply, note, read_inputs};
 #[derive(Args)]
 pub struct Compile {
     /// What to write: module, shared (a library with a C header), graph, tensor, loop, or one of the target's own,
-    /// such as llvm, asm, opencl, accel or uop.
-    #[arg(long, value_name = "KIND", default_value = "module")]
-    emit: String,
+    /// such as llvm, asm, opencl, accel or uop [default: graph for OUT.mlir, shared for OUT.so, llvm for OUT.ll,
+    /// asm for OUT.s, opencl for OUT.cl, and else module].
+    #[arg(long, value_name = "KIND")]
+    emit: Option<String>,
     /// Writes to this file, and the large weights of IR to OUT.weights [default for text: standard output].
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -37,7 +38,15 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl Compile {
     pub fn run(&self, model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Reply> {
-        let (kind, output) = (self.emit.as_str(), self.output.as_deref().filter(|&path| path != "-"));
+        let output = self.output.as_deref().filter(|&path| path != "-");
+        let kind = self.emit.as_deref().unwrap_or(match output.and_then(|path| path.extension()?.to_str()) {
+            Some("mlir") => "graph",
+            Some("so") => "shared",
+            Some("ll") => "llvm",
+            Some("s") => "asm",
+            Some("cl") => "opencl",
+            _ => "module",
+        });
         let binary = [("module", "a module", "dnn"), ("shared", "a library", "so")]
             .into_iter()
             .find(|(name, ..)| *name == kind);

@@ -41,8 +41,16 @@ pub fn run(model: Model, inputs: Inputs<'_>, options: Options, request: Request<
 /// Writes a run's outputs, if there is a file for them, and describes them and the run.
 pub fn reply(outputs: &Outputs, file: Option<&Path>) -> Result<Reply> {
     note(outputs.conversions());
-    if let Some(path) = file {
-        files::write_npz(path, outputs.iter())?;
+    match (file, &Vec::from_iter(outputs.iter())[..]) {
+        (None, _) => {}
+        (Some(path), all) if path.extension().is_some_and(|extension| extension == "npy") => {
+            let [(_, only)] = all else {
+                let cause = format!("a .npy file holds one tensor, but there are {} outputs", all.len());
+                return Err(dnnc::Error::Option(cause + "; name a .npz file"));
+            };
+            files::write_npy(path, only)?;
+        }
+        (Some(path), _) => files::write_npz(path, outputs.iter())?,
     }
     let mut reply = Reply::outputs(outputs.iter());
     reply.append(cost::times(outputs.report()));
