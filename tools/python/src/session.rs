@@ -61,8 +61,9 @@ impl Session {
         let mut earlier = self.earlier();
         let is_free =
             |outputs: &mut Outputs| outputs.iter_mut().all(|(_, tensor)| tensor.bytes_mut().is_some());
-        let position = earlier.iter_mut().rposition(is_free);
-        earlier.remove(position.or((earlier.len() == GENERATIONS).then_some(0))?)
+        let oldest = (earlier.len() == GENERATIONS).then_some(0);
+        let position = earlier.iter_mut().rposition(is_free).or(oldest)?;
+        earlier.remove(position)
     }
 
     fn keep(&self, outputs: Outputs) {
