@@ -11,7 +11,7 @@ use dnnc_ir::{
 };
 
 use self::reuse::Liveness;
-use crate::emit::emit_kernel;
+use crate::emit::{doubt_weights, emit_kernel};
 use crate::fold::folded;
 use crate::placement::{Home, Placement};
 use crate::stage::{Stages, flatten};
@@ -134,7 +134,8 @@ impl Bufferizer<'_> {
     }
 
     fn launch(&mut self, module: &mut Module, kernel: OpId, info: &KernelInfo) -> Result<Value> {
-        let (stages, _) = flatten(module.op(kernel), |operand| folded(module, operand).is_some())?;
+        let (mut stages, _) = flatten(module.op(kernel), |operand| folded(module, operand).is_some())?;
+        doubt_weights(&mut stages, module.op(kernel));
         if !self.functions.contains_key(&stages) {
             let name = (self.functions.len()..)
                 .map(|number| format!("kernel{number}"))

@@ -22,6 +22,7 @@ use dnnc_ir::func::{self, Func};
 use dnnc_ir::{BufferType, Builder, Module, Type, Value, Verdict};
 
 use self::code::Code;
+pub(crate) use self::group::doubt_weights;
 use self::nest::NestEmitter;
 use self::storage::Storage;
 use crate::stage::{BufferId, BufferKind, Nest, Stage, Stages};

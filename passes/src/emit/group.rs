@@ -4,13 +4,14 @@ use std::borrow::Cow;
 
 use dnnc_dialects::loops;
 use dnnc_dialects::scalar::{Combiner, Function};
-use dnnc_dialects::tensor::LoopKind;
-use dnnc_ir::{AffineExpr, BufferType, Interval, Value, Verdict};
+use dnnc_dialects::tensor::{LoopKind, Schedule};
+use dnnc_ir::{AffineExpr, BufferType, Interval, OpRef, Value, Verdict};
 
 use super::code::Code;
 use super::nest::NestEmitter;
 use super::staging::Tile;
-use crate::stage::{Buffer, BufferKind, Expr, ExprId, Guard, Load, Nest};
+use crate::fold::folded;
+use crate::stage::{Buffer, BufferKind, Expr, ExprId, Guard, Load, Nest, Stages};
 
 /// The most partial results that one item combines in a row.
 const RADIX: usize = 16;
@@ -66,6 +67,27 @@ pub(super) fn masked<'n>(nest: &'n Nest, buffers: &[Buffer]) -> Cow<'n, Nest> {
     Cow::Owned(masked)
 }
 
+/// Where groups would multiply padding with a constant that is not finite, makes that an operand like any other.
+pub(crate) fn doubt_weights(stages: &mut Stages, kernel: OpRef<'_>) {
+    let pads = |nest: &Nest| {
+        let is_guarded = nest.reduction.as_ref().is_some_and(|sum| !sum.guards.is_empty());
+        is_guarded && nest.schedule.as_ref().is_some_and(Schedule::is_grouped)
+    };
+    if !stages.nests().any(pads) {
+        return;
+    }
+    for (buffer, &operand) in stages.buffers.iter_mut().zip(kernel.operands()) {
+        let is_finite =
+            folded(kernel.module(), operand).is_some_and(|weight| match weight.as_slice::<f32>() {
+                Ok(elements) => elements.iter().all(|element| element.is_finite()),
+                Err(_) => weight.iter().all(|element| element.to_f64().is_finite()),
+            });
+        if !is_finite {
+            buffer.kind = BufferKind::Operand;
+        }
+    }
+}
+
 /// Whether a reduction's term is its identity wherever a guard fails, so that the loads' masks are enough.
 fn is_neutral(nest: &Nest, buffers: &[Buffer], guard: &Guard) -> bool {
     let Some(sum) = nest.reduction.as_ref().filter(|sum| nest.checks_for(sum.term).is_empty()) else {
@@ -80,7 +102,7 @@ fn is_neutral(nest: &Nest, buffers: &[Buffer], guard: &Guard) -> bool {
     };
     match nest.term_factors()[..] {
         [term] => matches!(load(term), Expr::Load(load) if is_padding(load)),
-        // A weight meets the zeros that pad a convolution. An activation must meet none, since it may be infinite.
+        // A constant, which `doubt_weights` has found finite, may meet the zeros that pad a convolution.
         [a, b]
             if sum.combiner == Combiner::Add
                 && let (Expr::Load(a), Expr::Load(b)) = (load(a), load(b)) =>
