@@ -12,7 +12,7 @@ import dnnc
 import numpy as np
 import onnx.parser
 
-ROUNDS, CALLS = 15, 2000
+CALLS = 10_000
 
 
 def main() -> None:
@@ -25,13 +25,12 @@ def main() -> None:
             f'<ir_version: 10, opset_import: ["": 21]> g ({declared}) => (float[{elements}] y) {{ {body} }}'
         )
         feed = {name: np.ones(elements, np.float32) for name in names}
-        session, rounds = dnnc.InferenceSession(model, threads=1), []
-        for _ in range(ROUNDS):
+        session, times = dnnc.InferenceSession(model, threads=1), []
+        for _ in range(CALLS):
             start = time.perf_counter()
-            for _ in range(CALLS):
-                session.run(None, feed)
-            rounds.append((time.perf_counter() - start) / CALLS * 1e6)
-        python = statistics.median(rounds)
+            session.run(None, feed)
+            times.append(time.perf_counter() - start)
+        python = 1e6 * statistics.median(times)
         rust = 1e3 * dnnc.profile(model, seconds=0.2, meter="none", threads=1)["total_ms"]
         print(f"{elements:9} {count:6} {python:10.2f} {rust:8.2f} {python - rust:9.2f}")
 
