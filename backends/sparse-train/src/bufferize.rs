@@ -81,10 +81,12 @@ impl Pass for Bufferizer {
 impl Progress {
     fn buffer(&mut self, b: &mut Builder<'_>, tensor: Value) -> Result<Value> {
         let tensor = unshaped(b.module, tensor);
-        if !self.buffers.contains_key(&tensor) {
-            self.buffers.insert(tensor, b.op(loops::ToBuffer, &[tensor])?);
+        if let Some(&buffer) = self.buffers.get(&tensor) {
+            return Ok(buffer);
         }
-        Ok(self.buffers[&tensor])
+        let buffer = b.op(loops::ToBuffer, &[tensor])?;
+        self.buffers.insert(tensor, buffer);
+        Ok(buffer)
     }
 
     /// A new name, of the layer and the stage.

@@ -51,10 +51,10 @@ impl Weights {
         let wanted = forced.is_some() || (options.sparse == Sparse::Auto && options.allows(&BY_COST.info));
         let mut weights = Self { by_op: HashMap::new(), forced: forced.is_some() };
         // The steps of a recurrent layer share a weight.
-        let mut known: HashMap<(Value, usize), Option<(f64, Vec<Bsr>)>> = HashMap::new();
+        let mut known = HashMap::new();
         for op in graph.source.ops(body).filter(|_| wanted) {
             let Some((operand, product)) = as_product(graph, op) else { continue };
-            let key @ (weight, axis) = (op.operands()[operand], product.row_axis);
+            let key @ (weight, axis): (Value, usize) = (op.operands()[operand], product.row_axis);
             if !known.contains_key(&key) && (forced.is_some() || may_be_sparse(graph, weight)) {
                 let pattern = Pattern::of(&value_of(graph.source, graph.registry(), weight)?, axis);
                 let formats = || {

@@ -109,7 +109,7 @@ impl Winograd {
 
     fn convolve(&self, b: &mut Builder<'_>, input: Value, weight: Value, result: &[usize]) -> Value {
         let tiles = Tiles::new(&self.transforms, result);
-        let products = tiles.matrices(Stack::ByRow, result[1]);
+        let products = tiles.matrices(Stack::Rows, result[1]);
         let channels = b.tensor_type(input).shape()[1];
         let filters = |stack| Matrices { stack, rows: channels, ..products };
         let [tile, position, filter, channel] = [0, 1, 2, 3].map(AffineExpr::dim);
@@ -119,13 +119,13 @@ impl Winograd {
         // The larger of the two is transformed last, so that it can be made and used a piece at a time.
         let ((input, spread), weight) = if self.prepared {
             let read = AffineMap::new(4, [1, 2, 3].map(AffineExpr::dim));
-            (self.spread_input(b, &tiles, input, Stack::ByRow), (weight, read))
+            (self.spread_input(b, &tiles, input, Stack::Rows), (weight, read))
         } else if tiles.count() >= result[1] {
-            let weight = self.spread_weight(b, weight, filters(Stack::ByPanel));
-            (self.spread_input(b, &tiles, input, Stack::ByRow), in_filters(weight))
+            let weight = self.spread_weight(b, weight, filters(Stack::Panels));
+            (self.spread_input(b, &tiles, input, Stack::Rows), in_filters(weight))
         } else {
-            let input = self.spread_input(b, &tiles, input, Stack::ByRow);
-            (input, in_filters(self.spread_weight(b, weight, filters(Stack::ByPosition))))
+            let input = self.spread_input(b, &tiles, input, Stack::Rows);
+            (input, in_filters(self.spread_weight(b, weight, filters(Stack::Positions))))
         };
         let reads = vec![spread.element(4, [position, tile, channel]), weight.1];
         let op = Generic::reduce(Combiner::Add, &products.shape(), &[channels], reads);
@@ -135,11 +135,11 @@ impl Winograd {
 
     fn weight_gradient(&self, b: &mut Builder<'_>, input: Value, gradient: Value, result: &[usize]) -> Value {
         let tiles = Tiles::new(&self.transforms, b.tensor_type(gradient).shape());
-        let (input, inputs) = self.spread_input(b, &tiles, input, Stack::ByPosition);
+        let (input, inputs) = self.spread_input(b, &tiles, input, Stack::Positions);
         let (gradient, gradients) =
-            tiles.spread(b, (gradient, [0, 0]), Stack::ByPanel, (Transform::outputs, Transform::gradient));
+            tiles.spread(b, (gradient, [0, 0]), Stack::Panels, (Transform::outputs, Transform::gradient));
 
-        let products = Matrices { stack: Stack::ByColumn, rows: inputs.columns, ..gradients };
+        let products = Matrices { stack: Stack::Columns, rows: inputs.columns, ..gradients };
         let [position, channel, filter, tile] = [0, 1, 2, 3].map(AffineExpr::dim);
         let reads = vec![
             inputs.element(4, [position.clone(), tile.clone(), channel.clone()]),
@@ -203,7 +203,7 @@ impl Algorithm for Winograd {
         );
         let channels = [b.tensor_type(first).shape()[1], result.shape()[usize::from(!gradient)]];
         let widest = channels[0].max(channels[1]);
-        let largest = Matrices { rows: tiles.count().max(widest), ..tiles.matrices(Stack::ByRow, widest) };
+        let largest = Matrices { rows: tiles.count().max(widest), ..tiles.matrices(Stack::Rows, widest) };
         TensorType::new(DType::F32, &largest.shape()).map_err(|cause| b.error(cause))?;
         let compute = if gradient { Self::weight_gradient } else { Self::convolve };
         Ok(compute(self, b, first, second, result.shape()))

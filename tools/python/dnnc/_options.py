@@ -30,7 +30,6 @@ class Options(TypedDict, total=False):
     device: str
     """Which OpenCL device to use."""
     device_config: Path
-    chains: Path
     """An accelerator's hardware description, or a preset's name."""
     device_set: dict[str, object]
     """Changes to that description, by key."""

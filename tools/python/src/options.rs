@@ -67,7 +67,6 @@ fn with(options: Options, key: &str, value: &Bound<'_, PyAny>) -> PyResult<Optio
                 PyResult::Ok(options.device_set(&key.extract::<String>()?, &text))
             })?
         }
-        "chains" => options.chains(value.extract::<PathBuf>()?.to_string_lossy()),
         "sim" => options.simulator(one_of(Simulator::ALL, Simulator::name, &text()?)?),
         "optimize" => options.optimize(value.extract()?),
         "disable_rules" => texts()?.into_iter().fold(options, Options::disable_rule),

@@ -13,13 +13,13 @@ const PANEL: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) enum Stack {
     /// As `[rows, positions, columns]`, so that a piece of the rows is contiguous.
-    ByRow,
+    Rows,
     /// As `[positions, rows, columns]`.
-    ByPosition,
+    Positions,
     /// The same for each panel of the columns, so that a product reads one from end to end.
-    ByPanel,
+    Panels,
     /// As `[positions × rows, 1, columns]`, of which only the columns can be cut into pieces.
-    ByColumn,
+    Columns,
 }
 
 /// A matrix for each position of a transformed tile.
@@ -39,10 +39,10 @@ impl Matrices {
     pub fn shape(self) -> [usize; 3] {
         let Self { positions, rows, columns, .. } = self;
         match self.stack {
-            Stack::ByRow => [rows, positions, columns],
-            Stack::ByPosition => [positions, rows, columns],
-            Stack::ByPanel => [columns / self.panel() * positions, rows, self.panel()],
-            Stack::ByColumn => [positions * rows, 1, columns],
+            Stack::Rows => [rows, positions, columns],
+            Stack::Positions => [positions, rows, columns],
+            Stack::Panels => [columns / self.panel() * positions, rows, self.panel()],
+            Stack::Columns => [positions * rows, 1, columns],
         }
     }
 
@@ -50,10 +50,10 @@ impl Matrices {
     pub fn element(self, iterators: usize, [position, row, column]: [AffineExpr; 3]) -> AffineMap {
         let (panel, positions) = (self.panel() as i64, self.positions as i64);
         let index = match self.stack {
-            Stack::ByRow => [row, position, column],
-            Stack::ByPosition => [position, row, column],
-            Stack::ByPanel => [column.floor_div(panel) * positions + position, row, column.modulo(panel)],
-            Stack::ByColumn => [position * self.rows as i64 + row, 0.into(), column],
+            Stack::Rows => [row, position, column],
+            Stack::Positions => [position, row, column],
+            Stack::Panels => [column.floor_div(panel) * positions + position, row, column.modulo(panel)],
+            Stack::Columns => [position * self.rows as i64 + row, 0.into(), column],
         };
         AffineMap::new(iterators, index)
     }
