@@ -194,7 +194,7 @@ def test_what_a_module_cannot_do_is_refused(folder, arguments, status, phrase):
     folder.succeed("compile model.onnx -o model.dnn")
     module = (folder.path / "model.dnn").read_bytes()
     (folder.path / "cut.dnn").write_bytes(module[:-1])
-    (folder.path / "altered.dnn").write_bytes(module[:-999] + bytes(99) + module[-900:])
+    (folder.path / "altered.dnn").write_bytes(module[:-999] + bytes([module[-999] ^ 1]) + module[-998:])
     shutil.copy(folder.path / "in.npz", folder.path / "in.dnn")
     done = folder.call(arguments)
     assert done.returncode == status

@@ -150,7 +150,7 @@ fn bad_inputs() {
 fn wrong_calls() {
     let transcript = Folder::new().transcript(&[
         "rune layer.mlir",
-        "run layer.mlir --target opencl",
+        "run layer.mlir --target cuda",
         "bench layer.mlir --dim batch",
         "bench layer.mlir --sim sc",
         "bench layer.mlir --target interp --cpu x86-64",
