@@ -28,6 +28,7 @@ fn load_part(module: CompiledModule, options: &LoadOptions, pool: &Arc<ThreadPoo
         let is_simulated = matches!(parts.device(), Device::Simulator { .. });
         return Ok(Box::new(parts.counting_cycles(options.count_cycles && is_simulated)));
     }
+    let simulator = if options.count_cycles { Simulator::Sc } else { Simulator::S0 };
     Ok(match module.target.as_str() {
         host::TARGET => {
             // SAFETY: the caller vouches for the module.
@@ -35,19 +36,12 @@ fn load_part(module: CompiledModule, options: &LoadOptions, pool: &Arc<ThreadPoo
             let executable = unsafe { HostExecutable::load(module.try_into()?, pool.clone()) }?;
             Box::new(executable.with_poison(options.poison))
         }
-        dnnc_nnpu_device::TARGET => {
-            let simulator = if options.count_cycles { Simulator::Sc } else { Simulator::S0 };
-            Box::new(NnpuExecutable::load(module, simulator)?)
-        }
+        dnnc_nnpu_device::TARGET => Box::new(NnpuExecutable::load(module, simulator)?),
         dnnc_opencl_device::TARGET => {
             let device = dnnc_opencl_device::Device::choose(options.device.as_deref())?;
             Box::new(OpenClExecutable::load(module.try_into()?, device)?.with_poison(options.poison))
         }
-        sparse_train::TARGET => {
-            let simulator =
-                if options.count_cycles { sparse_train::Simulator::Sc } else { sparse_train::Simulator::S0 };
-            Box::new(SparseTrainExecutable::load(&module, simulator)?)
-        }
+        sparse_train::TARGET => Box::new(SparseTrainExecutable::load(&module, simulator)?),
         other => return Err(format!("this build cannot run modules for target '{other}'").into()),
     })
 }

@@ -2,21 +2,12 @@
 
 use std::time::Instant;
 
+use dnnc_hardware::Simulator;
 use dnnc_runtime::{CompiledModule, Device, Executable, KernelRun, Probe, RunError, RunReport, Signature};
 use dnnc_tensor::Tensor;
 
 use crate::sim::{Fault, Kernel, Machine, Timing};
 use crate::{Image, ImageError, Layer};
-
-/// What stands in for the device. Both give the same bits and the same faults.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Simulator {
-    /// Gives results, and checks that the program is sound.
-    #[default]
-    S0,
-    /// Also counts cycles.
-    Sc,
-}
 
 /// An [`Image`] that is ready to run. Each run has a device of its own, on which nothing has been written.
 pub struct NnpuExecutable {
@@ -56,7 +47,7 @@ impl NnpuExecutable {
     }
 
     fn name(&self) -> String {
-        format!("NNPU, simulated by {}", if self.simulator == Simulator::Sc { "SC" } else { "S0" })
+        format!("NNPU, simulated by {}", self.simulator)
     }
 
     fn fault(&self, fault: &Fault) -> RunError {

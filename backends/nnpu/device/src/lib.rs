@@ -16,9 +16,9 @@ mod isa;
 mod sim;
 
 pub use assembly::AssemblyError;
-pub use dnnc_hardware::{Description, HardwareError};
+pub use dnnc_hardware::{Description, HardwareError, Simulator};
 pub use encoding::DecodeError;
-pub use executable::{NnpuExecutable, Simulator};
+pub use executable::NnpuExecutable;
 pub use hardware::{ElementType, Hardware, MatrixUnit, Memory, SCRATCHPADS, scratchpad_base};
 pub use image::{Contents, Image, ImageError, Layer, Region, TARGET};
 pub use isa::*;

@@ -2,21 +2,12 @@
 
 use std::time::Instant;
 
+use dnnc_hardware::Simulator;
 use dnnc_runtime::{CompiledModule, Device, Executable, KernelRun, Probe, RunError, RunReport, Signature};
 use dnnc_tensor::Tensor;
 
 use crate::sim::{Memory, Operands, Timing, execute};
 use crate::{Plan, Program, ProgramError};
-
-/// What stands in for the device. Both give the same bits and the same faults.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Simulator {
-    /// Gives results.
-    #[default]
-    S0,
-    /// Also counts cycles.
-    Sc,
-}
 
 /// A [`Program`] that is ready to run. Each run has a device of its own.
 pub struct SparseTrainExecutable {
@@ -33,7 +24,7 @@ impl SparseTrainExecutable {
     }
 
     fn name(&self) -> String {
-        format!("sparse-train, simulated by {}", if self.simulator == Simulator::Sc { "SC" } else { "S0" })
+        format!("sparse-train, simulated by {}", self.simulator)
     }
 }
 

@@ -14,8 +14,8 @@ mod program;
 mod sim;
 mod table;
 
-pub use dnnc_hardware::{Description, HardwareError};
-pub use executable::{Simulator, SparseTrainExecutable};
+pub use dnnc_hardware::{Description, HardwareError, Simulator};
+pub use executable::SparseTrainExecutable;
 pub use hardware::{Float, Hardware};
 pub use operation::{Array, Dropout, Loss, LossScale, Operation, Pruning, Role, Stage, Window};
 pub use plan::{Kind, Plan, Slot};
