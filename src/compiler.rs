@@ -9,7 +9,7 @@ use dnnc_backend::{Backend, Driver, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
 use dnnc_passes::train::UpdateSchedule;
 use dnnc_passes::tune::Records;
-use dnnc_passes::{HardwareOption, Level, PipelineOptions, Simulator, TargetOptions};
+use dnnc_passes::{HardwareOption, Level, PipelineOptions, TargetOptions};
 use dnnc_runtime::{CompiledModule, Executable, LoadOptions, ThreadPool};
 
 use crate::inputs::Given;
@@ -49,6 +49,9 @@ impl Compiler {
         };
         let hardware = TargetOptions { threads: Some(threads.get()), ..options.hardware.clone() };
         driver.check(&hardware).map_err(Error::Option)?;
+        if options.simulator.is_some() && !backend.is_simulated() {
+            return Err(Error::Option(format!("target '{name}' has no use for the option 'sim'")));
+        }
         // A device that is absent or ill described is no wrong call.
         let is_described = hardware.has(HardwareOption::DeviceConfig) || hardware.has(HardwareOption::Chains);
         if is_described || backend.options().contains(&HardwareOption::Device) {
@@ -109,9 +112,10 @@ impl Compiler {
 
     /// How another process is to load what this compiles.
     pub fn load_options(&self) -> LoadOptions {
-        let TargetOptions { device, sim, .. } = self.pipeline.hardware.clone();
+        let (device, simulator) =
+            (self.pipeline.hardware.device.clone(), self.options.simulator.unwrap_or_default());
         let (threads, poison) = (Some(self.threads), self.options.poison);
-        LoadOptions { threads, device, count_cycles: sim == Some(Simulator::Cycle), poison }
+        LoadOptions { threads, device, simulator, poison }
     }
 
     pub fn start_pool(&self) -> Result<Arc<ThreadPool>> {
@@ -136,6 +140,7 @@ impl Compiler {
 
     fn context(&self, pool: Arc<ThreadPool>) -> LoadContext {
         let options = self.pipeline.hardware.clone();
-        LoadContext { registry: self.registry.clone(), options, pool, poison: self.options.poison }
+        let LoadOptions { simulator, poison, .. } = self.load_options();
+        LoadContext { registry: self.registry.clone(), options, pool, simulator, poison }
     }
 }

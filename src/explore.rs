@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use dnnc_passes::{HardwareOption, Simulator, TargetOptions};
-use dnnc_runtime::Simulation;
+use dnnc_passes::{HardwareOption, TargetOptions};
+use dnnc_runtime::{Simulation, Simulator};
 
 use crate::compiler::Compiler;
 use crate::{Bench, Error, Inputs, Model, Options, Result, Session};
@@ -52,12 +52,9 @@ impl Model {
         variations: &[Variation],
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Vec<Explored>> {
-        let plain = Options { hardware: TargetOptions::default(), ..options.clone() };
+        let plain = Options { hardware: TargetOptions::default(), simulator: None, ..options.clone() };
         let backend = Compiler::for_model(&self, &plain)?.backend;
-        if ![HardwareOption::DeviceConfig, HardwareOption::Sim]
-            .iter()
-            .all(|own| backend.options().contains(own))
-        {
+        if !(backend.is_simulated() && backend.options().contains(&HardwareOption::DeviceConfig)) {
             let name = backend.name();
             return Err(Error::Option(format!(
                 "target '{name}' has no hardware description to vary; name an accelerator"

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use dnnc_passes::{RuleOptions, Simulator, Sparse, TargetOptions};
+use dnnc_passes::{RuleOptions, Sparse, TargetOptions};
+use dnnc_runtime::Simulator;
 
 use crate::train::UpdateSchedule;
 use crate::{Cache, Context};
@@ -20,6 +21,7 @@ pub struct Options {
     /// That of the model at hand.
     pub(crate) context: Context,
     pub(crate) hardware: TargetOptions,
+    pub(crate) simulator: Option<Simulator>,
     pub(crate) rules: RuleOptions,
     pub(crate) updates: Option<UpdateSchedule>,
     pub(crate) tuning: Option<PathBuf>,
@@ -69,7 +71,7 @@ impl Options {
 
     /// Which simulator runs an accelerator's code. The default is the functional one.
     pub fn simulator(self, simulator: Simulator) -> Self {
-        Self { hardware: TargetOptions { sim: Some(simulator), ..self.hardware }, ..self }
+        Self { simulator: Some(simulator), ..self }
     }
 
     /// Whether to apply the optional rewrites, as is the default.

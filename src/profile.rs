@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use dnnc_measure::profile::{Profile, Settings, Subject};
 use dnnc_measure::runner::Runner;
-use dnnc_passes::{HardwareOption, Simulator};
-use dnnc_runtime::CompiledModule;
+use dnnc_runtime::{CompiledModule, Simulator};
 
 use crate::compiler::Compiler;
 use crate::inputs::Given;
@@ -68,11 +67,11 @@ impl Model {
                 compiler.backend.name()
             )));
         }
-        if options.hardware.sim == Some(Simulator::Functional) {
+        if options.simulator == Some(Simulator::Functional) {
             return Err(Error::Option("only the simulator that counts cycles can profile".into()));
         }
-        if compiler.backend.options().contains(&HardwareOption::Sim) {
-            compiler.pipeline.hardware.sim = Some(Simulator::Cycle);
+        if compiler.backend.is_simulated() {
+            compiler.options.simulator = Some(Simulator::Cycle);
         }
         let given = Given::new(&specs, inputs)?;
         let module = compiler.module(self, &given)?;

@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 use dnnc_backend::Backend;
 use dnnc_measure::runner::Runner;
 use dnnc_passes::tune::{Chooser, Failure, Records, Store, Tuner};
-use dnnc_passes::{HardwareOption, Level, PipelineOptions};
+use dnnc_passes::{Level, PipelineOptions};
 use dnnc_runtime::files::FileError;
 
 pub use dnnc_passes::tune::StoreError;
@@ -128,7 +128,7 @@ impl Model {
         let mut stations = tune.runners.iter().map(Station::start).collect::<Result<Vec<_>>>()?;
         let options = &options.for_cores(stations.iter().map(|station| station.cores));
         let compiler = Compiler::for_model(&self, options)?;
-        if compiler.backend.options().contains(&HardwareOption::Sim) {
+        if compiler.backend.is_simulated() {
             let target = compiler.backend.name();
             return Err(Error::Option(format!(
                 "target '{target}' is simulated, so a tune would only time its simulator"

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use dnnc_ir::func::Part;
 use dnnc_ir::{Module, OnParts, PassCall, Result, Verdict};
-use dnnc_passes::{HardwareOption, Level, Partition, PipelineOptions, Simulator, TargetOptions};
-use dnnc_runtime::{CompiledModule, Executable, Partitioned};
+use dnnc_passes::{HardwareOption, Level, Partition, PipelineOptions, TargetOptions};
+use dnnc_runtime::{CompiledModule, Executable, Partitioned, Simulator};
 
 pub use self::split::Split;
 use crate::{Backend, LoadContext, find, signature, unplaced};
@@ -162,5 +162,5 @@ impl Driver {
 }
 
 fn boxed(executable: Partitioned, context: &LoadContext) -> Box<dyn Executable> {
-    Box::new(executable.counting_cycles(context.options.sim == Some(Simulator::Cycle)))
+    Box::new(executable.counting_cycles(context.simulator == Simulator::Cycle))
 }

@@ -15,9 +15,9 @@
 // RUN: not dnn-opt %s -p 'host{threads=0}' 2>&1 | FileCheck %s --check-prefix=THREADS
 // THREADS: the number of threads must be at least 1
 
-// RUN: not dnn-opt %s -p 'host{sim=sc}' 2>&1 | FileCheck %s --check-prefix=UNUSED
-// RUN: not dnn-opt %s --schedule=sim=sc 2>&1 | FileCheck %s --check-prefix=UNUSED
-// UNUSED: target 'host' has no use for the option 'sim'
+// RUN: not dnn-opt %s -p 'host{device-config=small}' 2>&1 | FileCheck %s --check-prefix=UNUSED
+// RUN: not dnn-opt %s --schedule=device-config=small 2>&1 | FileCheck %s --check-prefix=UNUSED
+// UNUSED: target 'host' has no use for the option 'device-config'
 
 func.func @main(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
   %0 = graph.softmax %x {axis = 1}

@@ -25,20 +25,6 @@ define_options! {
         device_set: Vec<String> = Vec::new(),
         /// A file of the chains of ops that an accelerator fuses; by default its own.
         chains: Option<String> = None,
-        /// Which simulator runs an accelerator's code: s0 (the default) or sc.
-        ///
-        /// It has no say in the code.
-        sim: Option<Simulator> = None,
-    }
-}
-
-define_enum! {
-    /// What stands in for an accelerator.
-    pub enum Simulator {
-        /// It gives results, and checks that the program is sound.
-        Functional = "s0",
-        /// It also counts cycles.
-        Cycle = "sc",
     }
 }
 
@@ -53,8 +39,6 @@ define_enum! {
         DeviceConfig = "device-config",
         /// [`TargetOptions::chains`].
         Chains = "chains",
-        /// [`TargetOptions::sim`].
-        Sim = "sim",
     }
 }
 
@@ -66,7 +50,6 @@ impl TargetOptions {
             HardwareOption::Device => self.device.is_some(),
             HardwareOption::DeviceConfig => self.device_config.is_some() || !self.device_set.is_empty(),
             HardwareOption::Chains => self.chains.is_some(),
-            HardwareOption::Sim => self.sim.is_some(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CompiledModule, Executable, ThreadPool};
+use crate::{CompiledModule, Executable, Simulator, ThreadPool};
 
 /// Makes a module ready to run, or says why it cannot. The caller trusts the module as it would a program.
 pub type Loader = fn(CompiledModule, &LoadOptions, &Arc<ThreadPool>) -> Result<Box<dyn Executable>, String>;
@@ -17,8 +17,8 @@ pub struct LoadOptions {
     pub threads: Option<NonZeroUsize>,
     /// Which device to use, for a target that has several.
     pub device: Option<String>,
-    /// Whether an accelerator's simulator is to count cycles.
-    pub count_cycles: bool,
+    /// What stands in for an accelerator.
+    pub simulator: Simulator,
     /// Whether to fill outputs and temporaries with NaN before each run, so that a missed write shows.
     pub poison: bool,
 }

@@ -45,7 +45,11 @@ impl Backend for Picky {
     }
 
     fn options(&self) -> &'static [HardwareOption] {
-        &[HardwareOption::DeviceConfig, HardwareOption::Sim]
+        &[HardwareOption::DeviceConfig]
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
     }
 
     fn target(&self, _: &TargetOptions) -> Verdict<Arc<dyn Target>> {
@@ -79,7 +83,7 @@ impl Backend for Picky {
 
     fn load_compiled(&self, module: CompiledModule, context: &LoadContext) -> Result<Box<dyn Executable>> {
         let host = HostBackend.load_compiled(CompiledModule { target: "host".into(), ..module }, context)?;
-        Ok(Box::new(Pretender { host, counts_cycles: context.options.sim == Some(Simulator::Cycle) }))
+        Ok(Box::new(Pretender { host, counts_cycles: context.simulator == Simulator::Cycle }))
     }
 }
 

@@ -72,6 +72,7 @@ impl Compiler {
             registry: self.registry.clone(),
             options: TargetOptions::default(),
             pool: Arc::new(ThreadPool::new(NonZeroUsize::new(threads).unwrap()).unwrap()),
+            simulator: dnnc::Simulator::Functional,
             poison: true,
         };
         let backend = self.backend.as_ref().expect("there is a backend");

@@ -3,10 +3,10 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use dnnc_nnpu_device::{NnpuExecutable, Simulator};
+use dnnc_nnpu_device::NnpuExecutable;
 use dnnc_opencl_device::OpenClExecutable;
 use dnnc_runtime::host::{self, HostExecutable};
-use dnnc_runtime::{CompiledModule, Device, Executable, LoadOptions, Partitioned, ThreadPool};
+use dnnc_runtime::{CompiledModule, Device, Executable, LoadOptions, Partitioned, Simulator, ThreadPool};
 use dnnc_sparse_train_device::{self as sparse_train, SparseTrainExecutable};
 
 type Loaded = Result<Box<dyn Executable>, Box<dyn Error + Send + Sync>>;
@@ -26,9 +26,8 @@ fn load_part(module: CompiledModule, options: &LoadOptions, pool: &Arc<ThreadPoo
     if !module.parts.is_empty() {
         let parts = Partitioned::load(module, |part| load_part(part, options, pool))?;
         let is_simulated = matches!(parts.device(), Device::Simulator { .. });
-        return Ok(Box::new(parts.counting_cycles(options.count_cycles && is_simulated)));
+        return Ok(Box::new(parts.counting_cycles(options.simulator == Simulator::Cycle && is_simulated)));
     }
-    let simulator = if options.count_cycles { Simulator::Sc } else { Simulator::S0 };
     Ok(match module.target.as_str() {
         host::TARGET => {
             // SAFETY: the caller vouches for the module.
@@ -36,12 +35,12 @@ fn load_part(module: CompiledModule, options: &LoadOptions, pool: &Arc<ThreadPoo
             let executable = unsafe { HostExecutable::load(module.try_into()?, pool.clone()) }?;
             Box::new(executable.with_poison(options.poison))
         }
-        dnnc_nnpu_device::TARGET => Box::new(NnpuExecutable::load(module, simulator)?),
+        dnnc_nnpu_device::TARGET => Box::new(NnpuExecutable::load(module, options.simulator)?),
         dnnc_opencl_device::TARGET => {
             let device = dnnc_opencl_device::Device::choose(options.device.as_deref())?;
             Box::new(OpenClExecutable::load(module.try_into()?, device)?.with_poison(options.poison))
         }
-        sparse_train::TARGET => Box::new(SparseTrainExecutable::load(&module, simulator)?),
+        sparse_train::TARGET => Box::new(SparseTrainExecutable::load(&module, options.simulator)?),
         other => return Err(format!("this build cannot run modules for target '{other}'").into()),
     })
 }

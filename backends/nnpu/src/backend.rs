@@ -6,7 +6,7 @@ use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT, unplaced};
 use dnnc_ir::text::Source;
 use dnnc_ir::{Diagnostic, Location, Module, PassCall, PassRegistry, Registry, Result, Tensor, Verdict};
 use dnnc_nnpu_device::{self as device, Hardware, Image, NnpuExecutable};
-use dnnc_passes::{HardwareOption, Level, PipelineOptions, Simulator, Target, TargetOptions, accel};
+use dnnc_passes::{HardwareOption, Level, PipelineOptions, Target, TargetOptions, accel};
 use dnnc_runtime::{CompiledModule, Executable};
 
 use crate::launches::FormLaunches;
@@ -29,7 +29,11 @@ impl Backend for NnpuBackend {
     }
 
     fn options(&self) -> &'static [HardwareOption] {
-        &[HardwareOption::DeviceConfig, HardwareOption::Sim]
+        &[HardwareOption::DeviceConfig]
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
     }
 
     fn levels(&self) -> &'static [Level] {
@@ -83,11 +87,7 @@ impl Backend for NnpuBackend {
     }
 
     fn load_compiled(&self, module: CompiledModule, context: &LoadContext) -> Result<Box<dyn Executable>> {
-        let simulator = match context.options.sim {
-            Some(Simulator::Cycle) => device::Simulator::Sc,
-            Some(Simulator::Functional) | None => device::Simulator::S0,
-        };
-        Ok(Box::new(NnpuExecutable::load(module, simulator).map_err(unplaced)?))
+        Ok(Box::new(NnpuExecutable::load(module, context.simulator).map_err(unplaced)?))
     }
 }
 

@@ -6,7 +6,7 @@ use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT, unplaced};
 use dnnc_ir::{DType, Module, PassCall, PassRegistry, Registry, Result, Verdict};
 use dnnc_passes::train::{AddOptimizer, OrderUpdates, StepOptions};
 use dnnc_passes::{FoldConstants, HardwareOption, Level, PipelineOptions, PlanMemory, SelectInstructions};
-use dnnc_passes::{Simplify, Simulator, Target, TargetOptions};
+use dnnc_passes::{Simplify, Target, TargetOptions};
 use dnnc_runtime::{CompiledModule, Executable};
 use dnnc_sparse_train_device::{self as device, Description, Float, SparseTrainExecutable, TARGET};
 
@@ -34,7 +34,11 @@ impl Backend for SparseTrainBackend {
     }
 
     fn options(&self) -> &'static [HardwareOption] {
-        &[HardwareOption::DeviceConfig, HardwareOption::Chains, HardwareOption::Sim]
+        &[HardwareOption::DeviceConfig, HardwareOption::Chains]
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
     }
 
     fn levels(&self) -> &'static [Level] {
@@ -117,9 +121,7 @@ impl Backend for SparseTrainBackend {
     }
 
     fn load_compiled(&self, module: CompiledModule, context: &LoadContext) -> Result<Box<dyn Executable>> {
-        let counts_cycles = context.options.sim == Some(Simulator::Cycle);
-        let simulator = if counts_cycles { device::Simulator::Sc } else { device::Simulator::S0 };
-        Ok(Box::new(SparseTrainExecutable::load(&module, simulator).map_err(unplaced)?))
+        Ok(Box::new(SparseTrainExecutable::load(&module, context.simulator).map_err(unplaced)?))
     }
 }
 

@@ -4,12 +4,10 @@
 
 mod field;
 mod file;
-mod simulator;
 
 use std::fs;
 
 pub use self::field::{Choice, Field};
-pub use self::simulator::Simulator;
 
 /// Why a description was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use dnnc_runtime::{CompiledModule, Device, Executable, LoadOptions, Loader};
+use dnnc_runtime::{CompiledModule, Device, Executable, LoadOptions, Loader, Simulator};
 use dnnc_tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
@@ -63,8 +63,8 @@ pub fn profile(
 ) -> Result<Profile, Error> {
     let pool = options.start_pool().map_err(Error::Load)?;
     let subject = Subject::new(&module, pool.threads());
-    let executable =
-        loader(module, &LoadOptions { count_cycles: true, ..options.clone() }, &pool).map_err(Error::Load)?;
+    let executable = loader(module, &LoadOptions { simulator: Simulator::Cycle, ..options.clone() }, &pool)
+        .map_err(Error::Load)?;
     subject.profile(&*executable, settings)
 }
 

@@ -11,7 +11,7 @@ use dnn_run::sweep::{Loading, SweepCommand};
 use dnn_run::{Reply, console, cost, inputs, printable, runner, seconds, spec_json};
 use dnnc_measure::profile::{self, Kernel, Settings};
 use dnnc_measure::{Bench, Workload};
-use dnnc_runtime::{CompiledModule, Executable, InputError, LoadOptions, Probe, files};
+use dnnc_runtime::{CompiledModule, Executable, InputError, LoadOptions, Probe, Simulator, files};
 use dnnc_tensor::Tensor;
 use serde_json::{Value, json};
 
@@ -148,7 +148,8 @@ fn load(module: CompiledModule, options: &LoadOptions) -> Result<Box<dyn Executa
 
 fn run(Run { output, sim, common }: &Run) -> Result<Reply> {
     let (module, given) = common.read()?;
-    let executable = load(module, &LoadOptions { count_cycles: sim == "sc", ..common.loading.options() })?;
+    let simulator = if sim == Simulator::Cycle.name() { Simulator::Cycle } else { Simulator::Functional };
+    let executable = load(module, &LoadOptions { simulator, ..common.loading.options() })?;
     let signature = executable.signature();
     let inputs = signature.order_inputs(given.iter().map(|(name, tensor)| (name, tensor)))?;
     let mut outputs = signature.allocate_outputs()?;

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use dnnc_hardware::Simulator;
-use dnnc_runtime::{CompiledModule, Device, Executable, KernelRun, Probe, RunError, RunReport, Signature};
+use dnnc_runtime::{CompiledModule, Device, Executable, KernelRun, Probe, RunError, RunReport};
+use dnnc_runtime::{Signature, Simulator};
 use dnnc_tensor::Tensor;
 
 use crate::sim::{Fault, Kernel, Machine, Timing};
@@ -76,7 +76,7 @@ impl Executable for NnpuExecutable {
         image.signature.prepare(inputs, outputs)?;
         let mut machine = Machine::new(image, kernels, inputs, self.step_limit)?;
         let mut timing =
-            (self.simulator == Simulator::Sc).then(|| Timing::new(image, kernels, probe.timeline));
+            (self.simulator == Simulator::Cycle).then(|| Timing::new(image, kernels, probe.timeline));
         let (mut observed, mut since) = (0, Instant::now());
         loop {
             let next = machine.next();

@@ -16,7 +16,8 @@ mod isa;
 mod sim;
 
 pub use assembly::AssemblyError;
-pub use dnnc_hardware::{Description, HardwareError, Simulator};
+pub use dnnc_hardware::{Description, HardwareError};
+pub use dnnc_runtime::Simulator;
 pub use encoding::DecodeError;
 pub use executable::NnpuExecutable;
 pub use hardware::{ElementType, Hardware, MatrixUnit, Memory, SCRATCHPADS, scratchpad_base};

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use dnnc_hardware::Simulator;
-use dnnc_runtime::{CompiledModule, Device, Executable, KernelRun, Probe, RunError, RunReport, Signature};
+use dnnc_runtime::{CompiledModule, Device, Executable, KernelRun, Probe, RunError, RunReport};
+use dnnc_runtime::{Signature, Simulator};
 use dnnc_tensor::Tensor;
 
 use crate::sim::{Memory, Operands, Timing, execute};
@@ -46,7 +46,7 @@ impl Executable for SparseTrainExecutable {
         let program = &self.program;
         program.signature.prepare(inputs, outputs)?;
         let mut memory = Memory::new(program, inputs)?;
-        let mut timing = (self.simulator == Simulator::Sc).then(|| Timing::new(&program.hardware));
+        let mut timing = (self.simulator == Simulator::Cycle).then(|| Timing::new(&program.hardware));
         for (index, (instruction, plan)) in program.instructions.iter().zip(&self.plans).enumerate() {
             let (start, mut operands) = (Instant::now(), Operands::new(&mut memory, instruction));
             execute(&instruction.operation, plan, &mut operands).map_err(|problem| RunError::Fault {

@@ -14,7 +14,8 @@ mod program;
 mod sim;
 mod table;
 
-pub use dnnc_hardware::{Description, HardwareError, Simulator};
+pub use dnnc_hardware::{Description, HardwareError};
+pub use dnnc_runtime::Simulator;
 pub use executable::SparseTrainExecutable;
 pub use hardware::{Float, Hardware};
 pub use operation::{Array, Dropout, Loss, LossScale, Operation, Pruning, Role, Stage, Window};

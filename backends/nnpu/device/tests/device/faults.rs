@@ -83,7 +83,7 @@ fn these_are_no_faults() {
 #[test]
 fn an_endless_loop_meets_the_limit() {
     let image = assemble(&Hardware::I8, "again: AddIU r1, r1, 1\nJump again");
-    for simulator in [Simulator::S0, Simulator::Sc] {
+    for simulator in [Simulator::Functional, Simulator::Cycle] {
         let fault = load(&image, simulator).with_step_limit(1001).run(&[], &mut []).unwrap_err();
         let expected = "instruction 1 `Jump L0`: the program does not end within its limit of 1001 steps";
         assert_eq!(fault.to_string(), format!("kernel 'program': {expected}"));

@@ -29,7 +29,7 @@ fn load(image: &Image, simulator: Simulator) -> NnpuExecutable {
 
 /// Runs on both simulators, which must agree, and gives the outputs and SC's report, or the fault.
 fn run(image: &Image, inputs: &[&Tensor]) -> Result<(Vec<Tensor>, RunReport), String> {
-    let [functional, timed] = [Simulator::S0, Simulator::Sc].map(|simulator| {
+    let [functional, timed] = [Simulator::Functional, Simulator::Cycle].map(|simulator| {
         let mut outputs = image.signature.allocate_outputs().unwrap();
         let probe = Probe { observer: None, timeline: true };
         let report = load(image, simulator).run_with(inputs, &mut outputs, probe);

@@ -76,7 +76,7 @@ fn computes_and_shows_its_layers() {
     assert_eq!(run(&image, &[&x]).unwrap().0[0], y);
 
     let (mut outputs, mut seen) = (image.signature.allocate_outputs().unwrap(), Vec::new());
-    let executable = load(&image, Simulator::S0);
+    let executable = load(&image, Simulator::Functional);
     let ran = executable.run_observed(&[&x], &mut outputs, &mut |layer| {
         seen.push((layer.name.to_owned(), [0, 1, 2].map(|at| (layer.argument)(at).map(<[u8]>::to_vec))));
     });
@@ -126,7 +126,7 @@ fn damaged_programs_never_panic() {
             .unwrap();
         let text = format!("{}{number}{}", &listing[..at], &listing[at + 1..]);
         let Ok(damaged) = Image::assemble(&text, Hardware::F32, image.constants.clone()) else { continue };
-        let [functional, timed] = [Simulator::S0, Simulator::Sc].map(|simulator| {
+        let [functional, timed] = [Simulator::Functional, Simulator::Cycle].map(|simulator| {
             let mut outputs = damaged.signature.allocate_outputs().unwrap();
             let ran = load(&damaged, simulator).with_step_limit(10_000).run(&[&x], &mut outputs);
             ran.map(|()| outputs[0].bytes().to_vec()).map_err(|error| error.to_string())

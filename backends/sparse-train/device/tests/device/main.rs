@@ -53,7 +53,7 @@ fn run(program: &Program, element: impl Fn(&str, usize) -> f32) -> Result<(Vec<T
     };
     let inputs: Vec<Tensor> = program.signature.inputs.iter().map(input).collect();
     let module = CompiledModule::try_from(program.clone()).map_err(|error| error.to_string())?;
-    let [functional, timed] = [Simulator::S0, Simulator::Sc].map(|simulator| {
+    let [functional, timed] = [Simulator::Functional, Simulator::Cycle].map(|simulator| {
         let mut outputs = program.signature.allocate_outputs().unwrap();
         let executable = SparseTrainExecutable::load(&module, simulator).unwrap();
         let report = executable.run_with(
