@@ -1,7 +1,7 @@
 //! Finds faster kernels by measuring them. `docs/tuning.md` is the manual.
 //!
 //! Nothing here compiles, runs or reads a clock: a [`Tuner`] asks a [`Measure`]. What it finds reaches later
-//! compiles through [`Tuned`], a target that answers from the results, so no pass knows of tuning.
+//! compiles through [`tuned`], a target that answers from the results, so no pass knows of tuning.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -11,6 +11,7 @@
 //! | `mutate` | the space of schedules, as small changes |
 //! | `model` | predicts a schedule's time from those measured so far |
 //! | `kernel`, `key` | a kernel apart from its model, and the name that it has in files |
+//! | `target` | wraps a target, to change its plans alone |
 //! | `store` | the files |
 
 mod choice;
@@ -31,7 +32,7 @@ use dnnc_dialects::tensor::Schedule;
 pub use self::choice::Chooser;
 pub use self::kernel::Kernel;
 pub use self::store::{Record, Records, Store, StoreError};
-pub use self::target::Tuned;
+pub use self::target::tuned;
 pub use self::tuner::Tuner;
 
 /// Compiles, checks and times kernels, within a budget.

@@ -6,21 +6,20 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use dnnc_dialects::tensor::Layout;
-use dnnc_ir::{Diagnostic, Location, Module, PassCall, PassManager, PassOptions, PassRegistry, Registry};
-use dnnc_ir::{OpRef, Operator, Result, TensorType};
+use dnnc_ir::{Diagnostic, Location, Module, PassCall, PassManager, PassOptions, PassRegistry};
+use dnnc_ir::{Registry, Result};
 use indexmap::IndexMap;
 
 use super::kernel::info;
 use super::key::key;
-use super::{Kernel, Records, Tuned};
-use crate::accel::Accelerator;
+use super::target::{Planner, Replanned};
+use super::{Kernel, Records, tuned};
 use crate::fold::{constant_values, function_bodies};
 use crate::fuse::Fuse;
 use crate::lower::kernels;
 use crate::schedule::ScheduleKernels;
 use crate::stage::{Stages, flatten};
-use crate::{Algorithm, Plan, Support, Target, TargetRule};
+use crate::{Plan, Target};
 
 /// Some kernels that are to be avoided.
 #[derive(Clone, PartialEq)]
@@ -55,7 +54,7 @@ pub struct Chooser {
     module: Module,
     registry: Arc<Registry>,
     calls: Vec<PassCall>,
-    tuned: Arc<Tuned>,
+    tuned: Arc<dyn Target>,
     plans: Arc<Mutex<HashMap<Stages, Option<Plan>>>>,
 }
 
@@ -73,18 +72,14 @@ impl Chooser {
         let calls = &calls[..position(ScheduleKernels::NAME)];
         let (once, calls) = calls.split_at(position(Fuse::NAME).min(calls.len()));
         run(&mut module, &registry, once, target.clone())?;
-        let tuned = Arc::new(Tuned::new(target.clone(), records.clone()));
+        let tuned = tuned(target.clone(), records.clone());
         Ok(Self { target, records, module, registry, calls: calls.to_vec(), tuned, plans: Arc::default() })
     }
 
     /// The kernels that are chosen if those that are banned cost `penalty` cycles more.
     pub(super) fn choose(&self, bans: &[Ban], penalty: f64) -> Result<Choice> {
-        let target: Arc<dyn Target> = Arc::new(Biased {
-            target: self.tuned.clone(),
-            plans: self.plans.clone(),
-            bans: bans.to_vec(),
-            penalty,
-        });
+        let planner = Bias { plans: self.plans.clone(), bans: bans.to_vec(), penalty };
+        let target = Arc::new(Replanned { target: self.tuned.clone(), planner });
         let mut module = self.module.clone();
         run(&mut module, &self.registry, &self.calls, target)?;
 
@@ -116,57 +111,18 @@ fn run(module: &mut Module, registry: &Registry, calls: &[PassCall], target: Arc
     manager.run(module, registry)
 }
 
-/// A target with a dislike of some kernels. Refusing them would fail wherever an op has no other way to run.
-struct Biased {
-    target: Arc<Tuned>,
+/// A dislike of some kernels. Refusing them would fail wherever an op has no other way to run.
+struct Bias {
     /// Planning is most of the work of choosing, and is the same each time.
     plans: Arc<Mutex<HashMap<Stages, Option<Plan>>>>,
     bans: Vec<Ban>,
     penalty: f64,
 }
 
-// A method left to its default would hide the inner target's answer.
-#[warn(clippy::missing_trait_methods)]
-impl Target for Biased {
-    fn support(&self, op: OpRef<'_>) -> Support {
-        self.target.support(op)
-    }
-
-    fn lacks(&self, operator: &Operator) -> bool {
-        self.target.lacks(operator)
-    }
-
-    fn accelerator(&self, module: &Module) -> Option<Accelerator> {
-        self.target.accelerator(module)
-    }
-
-    fn rules(&self) -> Vec<TargetRule> {
-        self.target.rules()
-    }
-
-    fn algorithms(&self, operator: &Operator, operands: &[&TensorType]) -> Vec<Box<dyn Algorithm>> {
-        self.target.algorithms(operator, operands)
-    }
-
-    fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout> {
-        self.target.layouts(ty, axis)
-    }
-
-    fn filters(&self, ty: &TensorType, axis: usize) -> Option<Layout> {
-        self.target.filters(ty, axis)
-    }
-
-    fn panels(&self, ty: &TensorType) -> Vec<Layout> {
-        self.target.panels(ty)
-    }
-
-    fn remark(&self, kernel: &Stages) -> Option<String> {
-        self.target.remark(kernel)
-    }
-
-    fn plan(&self, kernel: &Stages) -> Option<Plan> {
+impl Planner for Bias {
+    fn plan(&self, target: &dyn Target, kernel: &Stages) -> Option<Plan> {
         let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
-        let plan = plans.entry(kernel.clone()).or_insert_with(|| self.target.plan(kernel)).clone()?;
+        let plan = plans.entry(kernel.clone()).or_insert_with(|| target.plan(kernel)).clone()?;
         let is_banned = self.bans.iter().any(|ban| match ban {
             Ban::Kernel(banned) => *banned == key(kernel),
             Ban::Algorithm(_) => Ban::algorithm(kernel).as_ref() == Some(ban),

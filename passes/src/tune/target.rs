@@ -1,4 +1,4 @@
-//! The target through which compiles follow what tuning found.
+//! The targets through which tuning has its say: each is another target, but for its plans.
 
 use std::sync::Arc;
 
@@ -13,26 +13,45 @@ use crate::emit::emit_kernel;
 use crate::stage::Stages;
 use crate::{Algorithm, Plan, Support, Target, TargetRule};
 
-/// A target that plans the kernels that have been tuned from their records, and leaves the rest to another.
-pub struct Tuned {
-    target: Arc<dyn Target>,
-    records: Records,
+/// A target that plans the kernels that have been tuned from their records, and leaves the rest to `target`.
+///
+/// `records` must have been measured on the hardware that `target` describes.
+pub fn tuned(target: Arc<dyn Target>, records: Records) -> Arc<dyn Target> {
+    Arc::new(Replanned { target, planner: records })
 }
 
-impl Tuned {
-    /// `records` must have been measured on the hardware that `target` describes.
-    pub fn new(target: Arc<dyn Target>, records: Records) -> Self {
-        Self { target, records }
+/// What answers [`Target::plan`] and [`Target::remark`] in a target's place.
+pub(super) trait Planner: Send + Sync {
+    fn plan(&self, target: &dyn Target, kernel: &Stages) -> Option<Plan>;
+
+    fn remark(&self, target: &dyn Target, kernel: &Stages) -> Option<String> {
+        target.remark(kernel)
+    }
+}
+
+impl Planner for Records {
+    fn plan(&self, target: &dyn Target, kernel: &Stages) -> Option<Plan> {
+        let untuned = target.plan(kernel)?;
+        Some(match recorded(self, target, kernel) {
+            Some((plan, record)) => Plan { cycles: untuned.cycles * record.scale, ..plan },
+            None => untuned,
+        })
     }
 
-    /// The plan that a kernel's record stands for, if it has one that still applies.
-    fn recorded(&self, kernel: &Stages) -> Option<(Plan, &Record)> {
-        if self.records.is_empty() || !is_open(kernel) {
-            return None;
-        }
-        let record = self.records.get(&key(kernel))?;
-        Some((follow(&*self.target, kernel, record)?, record))
+    fn remark(&self, target: &dyn Target, kernel: &Stages) -> Option<String> {
+        recorded(self, target, kernel)
+            .map(|_| "tuned by measurement".into())
+            .or_else(|| target.remark(kernel))
     }
+}
+
+/// The plan that a kernel's record stands for, if it has one that still applies.
+fn recorded<'r>(records: &'r Records, target: &dyn Target, kernel: &Stages) -> Option<(Plan, &'r Record)> {
+    if records.is_empty() || !is_open(kernel) {
+        return None;
+    }
+    let record = records.get(&key(kernel))?;
+    Some((follow(target, kernel, record)?, record))
 }
 
 /// The plan for a record's schedules, unless the record makes no sense or this compiler would refuse them.
@@ -42,9 +61,15 @@ pub(super) fn follow(target: &dyn Target, kernel: &Stages, record: &Record) -> O
     target.plan(&kernel).filter(|_| record.scale > 0.0 && record.scale <= 1.0)
 }
 
+/// A target with another planner.
+pub(super) struct Replanned<P> {
+    pub target: Arc<dyn Target>,
+    pub planner: P,
+}
+
 // A method left to its default would hide the inner target's answer.
 #[warn(clippy::missing_trait_methods)]
-impl Target for Tuned {
+impl<P: Planner> Target for Replanned<P> {
     fn support(&self, op: OpRef<'_>) -> Support {
         self.target.support(op)
     }
@@ -78,14 +103,10 @@ impl Target for Tuned {
     }
 
     fn plan(&self, kernel: &Stages) -> Option<Plan> {
-        let untuned = self.target.plan(kernel)?;
-        Some(match self.recorded(kernel) {
-            Some((plan, record)) => Plan { cycles: untuned.cycles * record.scale, ..plan },
-            None => untuned,
-        })
+        self.planner.plan(&*self.target, kernel)
     }
 
     fn remark(&self, kernel: &Stages) -> Option<String> {
-        self.recorded(kernel).map(|_| "tuned by measurement".into()).or_else(|| self.target.remark(kernel))
+        self.planner.remark(&*self.target, kernel)
     }
 }

@@ -128,7 +128,7 @@ impl Setting {
 
     /// The schedules that compiles give a kernel.
     fn planned(&self, kernel: &Kernel) -> Vec<Schedule> {
-        Tuned::new(cpu(), self.store().records().unwrap()).plan(&kernel.stages).unwrap().schedules
+        tuned(cpu(), self.store().records().unwrap()).plan(&kernel.stages).unwrap().schedules
     }
 }
 
