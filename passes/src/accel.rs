@@ -17,6 +17,7 @@ mod space;
 mod target;
 mod tensorize;
 mod tile;
+mod tiling;
 mod tokens;
 
 use std::sync::Arc;
@@ -34,7 +35,7 @@ use self::tensorize::{AccelTensorize, Tensorizer};
 use self::tile::{AccelTile, Tiler};
 use self::tokens::AccelPlaceTokens;
 use crate::plan::PlanMemory;
-use crate::{Level, PipelineOptions, Target, TargetOptions, Targets};
+use crate::{Level, PipelineOptions, Target, TargetOptions, Targets, add_aimed};
 
 /// The pipeline of a target that has an [accelerator](Target::accelerator), down to its intrinsics and tokens.
 pub fn pipeline(target: &str, options: &PipelineOptions) -> Vec<PassCall> {
@@ -57,14 +58,15 @@ pub fn pipeline(target: &str, options: &PipelineOptions) -> Vec<PassCall> {
 }
 
 pub(crate) fn register(passes: &mut PassRegistry, targets: &Targets) {
-    let targets = targets.clone();
-    let find = move |name: String, hardware: TargetOptions| -> Verdict<Device> {
-        Ok(Device { target: targets(&name, &hardware)?, name })
-    };
-    let [a, b, c] = [find.clone(), find.clone(), find];
-    passes.add_with(move |pass: AccelTile| Ok(Box::new(Tiler(a(pass.target, pass.hardware)?))));
-    passes.add_with(move |pass: AccelAllocate| Ok(Box::new(Allocator(b(pass.target, pass.hardware)?))));
-    passes.add_with(move |pass: AccelTensorize| Ok(Box::new(Tensorizer(c(pass.target, pass.hardware)?))));
+    add_aimed(passes, targets, |pass: AccelTile, targets| {
+        Ok(Box::new(Tiler(Device::find(targets, pass.target, &pass.hardware)?)))
+    });
+    add_aimed(passes, targets, |pass: AccelAllocate, targets| {
+        Ok(Box::new(Allocator(Device::find(targets, pass.target, &pass.hardware)?)))
+    });
+    add_aimed(passes, targets, |pass: AccelTensorize, targets| {
+        Ok(Box::new(Tensorizer(Device::find(targets, pass.target, &pass.hardware)?)))
+    });
     passes.add::<AccelDoubleBuffer>();
     passes.add::<AccelPlaceTokens>();
 }
@@ -76,6 +78,10 @@ struct Device {
 }
 
 impl Device {
+    fn find(targets: &Targets, name: String, hardware: &TargetOptions) -> Verdict<Self> {
+        Ok(Self { target: targets(&name, hardware)?, name })
+    }
+
     fn of(&self, module: &Module) -> Result<Accelerator> {
         let missing = || {
             Diagnostic::new(

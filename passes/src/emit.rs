@@ -4,10 +4,10 @@
 //! of each address how it moves along the vector's lanes. A matmul's register tile, a padded
 //! convolution's borders and an element-wise op's vectors all come out of that.
 
+mod borders;
 mod code;
 mod group;
 mod nest;
-mod partition;
 mod point;
 mod prefetch;
 mod ragged;

@@ -1,9 +1,9 @@
 //! Gives each kernel the schedules that its target plans, and packs its weights to suit them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use dnnc_dialects::tensor::{Generic, Kernel, Layout, Pack};
+use dnnc_dialects::tensor::{Generic, Kernel, Layout, Pack, Schedule};
 use dnnc_ir::{Builder, Module, OpId, Pass, Registry, Result, Use, Verdict, define_pass};
 
 use crate::fold::{constant_values, function_bodies};
@@ -31,8 +31,7 @@ struct Scheduler(Arc<dyn Target>);
 impl Pass for Scheduler {
     fn run(&self, module: &mut Module, registry: &Registry) -> Result {
         let bodies = function_bodies(module).into_iter();
-        let constants: std::collections::HashSet<_> =
-            bodies.flat_map(|body| constant_values(module, registry, body)).collect();
+        let constants: HashSet<_> = bodies.flat_map(|body| constant_values(module, registry, body)).collect();
         let mut plans: HashMap<Stages, Option<Plan>> = HashMap::new();
         for kernel in kernels(module) {
             let (stages, holders) = flatten(module.op(kernel), |operand| constants.contains(&operand))?;
@@ -53,11 +52,16 @@ fn add_reason(module: &mut Module, kernel: OpId, remark: String) {
     module.set_operator(kernel, op);
 }
 
-fn apply(module: &mut Module, kernel: OpId, holders: &[OpId], plan: &Plan) -> Result {
-    for (&holder, schedule) in holders.iter().zip(&plan.schedules) {
+/// Gives schedules to the ops that [`flatten`] names as their holders.
+pub(crate) fn set_schedules(module: &mut Module, holders: &[OpId], schedules: &[Schedule]) {
+    for (&holder, schedule) in holders.iter().zip(schedules) {
         let generic = module.op(holder).get::<Generic>().expect("structured ops hold the schedules").clone();
         module.set_operator(holder, Generic { schedule: Some(schedule.clone()), ..generic });
     }
+}
+
+fn apply(module: &mut Module, kernel: OpId, holders: &[OpId], plan: &Plan) -> Result {
+    set_schedules(module, holders, &plan.schedules);
     for (operand, layout) in plan.packs.iter().cloned() {
         let weight = module.op(kernel).operands()[operand];
         if Layout::of(module.tensor_type(weight)) != layout {

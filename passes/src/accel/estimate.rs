@@ -3,13 +3,16 @@
 //! The loop is taken to be pipelined, so that a step lasts as long as its busiest engine. Only the first tile
 //! goes through the stages one after another.
 
+mod engines;
+
 use dnnc_dialects::accel::{Action, For};
 use smallvec::SmallVec;
 
-use super::dataflow::{Dataflow, Mapping, Operand, Operation, PerIterator, Set, Tile, Walk};
+use super::dataflow::{Dataflow, Mapping, Operation, PerIterator, Tile};
 use super::device::Accelerator;
 use super::double_buffer::{Flow, spans, stages};
 use super::space::Space;
+use super::tiling::{Loops, Tiling};
 
 /// The cycles between one step and the next, for tokens and launches.
 const STEP_CYCLES: f64 = 40.0;
@@ -18,50 +21,7 @@ const RAGGED_SHARE: f64 = 0.002;
 /// So many terms of one sign drift by about 1e-5 of their sum in `f32`.
 const STEADY_TERMS: f64 = 1024.0;
 
-/// The sizes of the tiles, and the loops over them.
-#[derive(Clone, Debug)]
-pub(super) struct Tiling {
-    /// The step of each iterator's loop.
-    pub sizes: PerIterator<usize>,
-    /// The iterators, outermost first. The reduced ones are last.
-    pub order: Vec<usize>,
-}
-
-/// The loops of a tiling that run more than once, outermost first: each iterator, and its number of tiles.
-pub(super) struct Loops(pub PerIterator<(usize, usize)>);
-
-impl Loops {
-    pub fn of(Tiling { sizes, order }: &Tiling, extents: &[usize]) -> Self {
-        Self(
-            order
-                .iter()
-                .map(|&at| (at, extents[at].div_ceil(sizes[at])))
-                .filter(|&(_, count)| count > 1)
-                .collect(),
-        )
-    }
-
-    /// How many of the loops are around something that depends on these iterators.
-    pub fn depth(&self, depends: Set) -> usize {
-        self.0.iter().rposition(|&(iterator, _)| depends.contains(iterator)).map_or(0, |last| last + 1)
-    }
-
-    /// The steps for which the outer `depth` loops stand still.
-    pub fn period(&self, depth: usize) -> usize {
-        self.0[depth..].iter().map(|&(_, count)| count).product()
-    }
-}
-
-/// What works side by side. The engines that copy are taken to be one.
-#[derive(Clone, Copy)]
-enum Engine {
-    Dma,
-    Matrix,
-    Vector,
-    Copy,
-}
-
-/// The cycles of each [`Engine`].
+/// The cycles of each [`Engine`](engines::Engine).
 type Load = [f64; 4];
 
 fn busiest(load: &Load) -> f64 {
@@ -211,106 +171,5 @@ impl<'a> Estimator<'a> {
     /// Whether a loop can have that many steps, with room for pipelining.
     pub fn is_countable(&self, tiling: &Tiling) -> bool {
         Loops::of(tiling, &self.space.extents).period(0) + self.stages.len() <= For::MAX_STEPS
-    }
-
-    /// How many elements of an operation's box are consecutive in all of its operands.
-    fn run(&self, operation: &Operation<'_>, sizes: &[usize]) -> usize {
-        let (tiles, mut run, mut innermost) = (&self.dataflow.tiles, 1, None);
-        for &axis in operation.axes.iter().rev() {
-            let extent = operation.extent(axis, tiles, sizes);
-            if extent == 1 {
-                continue;
-            }
-            let first = *innermost.get_or_insert(axis);
-            let continues = |operand: &Operand<'_>| match *operand {
-                Operand::Host(access) => access.address.steps[axis] == run as i64,
-                Operand::Tile(_) if run == 1 => true,
-                Operand::Tile(tile) => {
-                    let Tile { depends, folds, rows, .. } = &tiles[tile];
-                    depends.contains(axis) == depends.contains(first)
-                        && (folds.is_empty() || !matches!(operation.walk, Walk::Points))
-                        && rows.is_none_or(|rows| {
-                            rows.iterator != axis || run <= rows.run || self.is_spread(tile, run)
-                        })
-                }
-            };
-            if !operation.operands.iter().all(continues) {
-                break;
-            }
-            run *= extent;
-        }
-        run
-    }
-
-    /// Whether rows of that length need no padding.
-    fn is_spread(&self, tile: usize, len: usize) -> bool {
-        let Tile { dtype, memory, .. } = self.dataflow.tiles[tile];
-        memory.is_some_and(|memory| {
-            self.device.memories[memory].pitch(len * dtype.size()) == len * dtype.size()
-        })
-    }
-
-    /// The engine of an operation on full tiles, and its cycles.
-    fn work(&self, operation: &Operation<'_>, sizes: &[usize]) -> (Engine, f64) {
-        let (tiles, device) = (&self.dataflow.tiles, self.device);
-        let mut operands =
-            operation.operands.iter().filter_map(|operand| operand.tile()).map(|tile| &tiles[tile]);
-        let first = operands.next().expect("every operation has a tile");
-        let last = operands.next_back().unwrap_or(first);
-        let memory = |tile: &Tile| &device.memories[tile.memory.unwrap_or(self.memories[0])];
-        let extents = operation.axes.iter().map(|&axis| operation.extent(axis, tiles, sizes));
-        let points = extents.product::<usize>() as f64;
-        let in_runs = |per_cycle: usize| {
-            let run = self.run(operation, sizes);
-            points / run as f64 * run.div_ceil(per_cycle.max(1)) as f64
-        };
-        let (size, vector) = (first.dtype.size(), &device.vector);
-        let mover = |tile: &Tile| match &device.matrix {
-            Some(unit) if tile.memory == Some(unit.sums) => Engine::Matrix,
-            _ => Engine::Copy,
-        };
-        let on_lanes = |cycles: Option<usize>| {
-            (Engine::Vector, in_runs(vector.lanes.min(vector.width)) * cycles.unwrap_or(1) as f64)
-        };
-        match operation.action {
-            Action::Dma => {
-                let rate = device.dma.bytes_per_cycle;
-                (Engine::Dma, in_runs(rate / size) * size.div_ceil(rate) as f64)
-            }
-            Action::Fill(_) => (mover(first), points * size as f64 / memory(first).bandwidth() as f64),
-            Action::Copy if first.axes.last() != last.axes.last() => {
-                (Engine::Copy, points / memory(last).banks as f64)
-            }
-            Action::Copy => {
-                (mover(last), in_runs(memory(first).bandwidth().min(memory(last).bandwidth()) / size))
-            }
-            Action::Convert => on_lanes(None),
-            Action::Map(function, _) => on_lanes(vector.cycles(function)),
-            Action::Reduce(combiner) => on_lanes(vector.reduction_cycles(combiner)),
-            Action::Contract => (Engine::Matrix, self.contraction(last.dtype.size(), size, sizes)),
-        }
-    }
-
-    /// The cycles of the matrix unit for one step, where its rows lie in as many banks as they can.
-    fn contraction(&self, factor_bytes: usize, sum_bytes: usize, sizes: &[usize]) -> f64 {
-        let (Mapping::Matrix { m, n, k, .. }, Some(unit)) = (self.dataflow.mapping, &self.device.matrix)
-        else {
-            unreachable!("only the matrix unit contracts")
-        };
-        let [m, n, k] = [m, n, k].map(|at| at.map_or(1, |at| sizes[at].min(self.granules[at])));
-        let operands = [
-            (unit.left, m, k * factor_bytes),
-            (unit.right, n, k * factor_bytes),
-            (unit.sums, m, n * sum_bytes),
-        ];
-        let cycles = |id: usize| {
-            let memory = &self.device.memories[id];
-            let inside = operands.iter().filter(|operand| operand.0 == id);
-            let words = inside
-                .map(|(_, rows, bytes)| (rows * bytes.div_ceil(memory.word_bytes)).div_ceil(memory.banks));
-            words.sum::<usize>().div_ceil(memory.ports)
-        };
-        let count = sizes.iter().zip(&self.granules).map(|(size, &granule)| size.div_ceil(granule) as f64);
-        count.product::<f64>() * operands.iter().map(|operand| cycles(operand.0)).fold(1, usize::max) as f64
     }
 }

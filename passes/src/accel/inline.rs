@@ -12,11 +12,11 @@ pub(super) fn inlined(kernel: &Stages, producer: &Nest, consumer: &Nest) -> Opti
     let [write] = &producer.writes[..] else { return None };
     let (buffer, ranges) = (&kernel.buffers[write.buffer], producer.ranges());
     let identity = (0..ranges.len()).map(|at| AffineExpr::dim(at).simplify(&ranges));
-    let reads = |nest: &Nest| nest.loads().any(|load| load.buffer == write.buffer);
     let is_private_map = buffer.kind == BufferKind::Temporary
         && (producer.reduction.is_none() && producer.guards().next().is_none())
         && (producer.extents == buffer.shape && identity.eq(write.index.iter().cloned()))
-        && (reads(consumer) && kernel.nests().filter(|nest| reads(nest)).count() == 1);
+        && (consumer.reads(write.buffer)
+            && kernel.nests().filter(|nest| nest.reads(write.buffer)).count() == 1);
     consumer.factors().filter(|_| is_private_map)?;
 
     let (mut exprs, mut ids) = (Vec::new(), Vec::new());

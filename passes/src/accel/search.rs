@@ -6,8 +6,9 @@ use dnnc_ir::Verdict;
 
 use super::dataflow::{Dataflow, Mapping, PerIterator};
 use super::device::Accelerator;
-use super::estimate::{Estimator, Loops, Tiling};
+use super::estimate::Estimator;
 use super::space::Space;
+use super::tiling::{Loops, Tiling};
 
 /// Another mapping or order is tried only if its bound is below this share of the best so far.
 const WORTH_TRYING: f64 = 0.93;

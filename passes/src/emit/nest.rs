@@ -8,9 +8,9 @@ use dnnc_dialects::scalar::Function;
 use dnnc_dialects::tensor::{Axis, Loop, LoopKind};
 use dnnc_ir::{AffineExpr, Interval, Value, Verdict};
 
+use super::borders::Segment;
 use super::code::Code;
 use super::group::Group;
-use super::partition::Segment;
 use super::prefetch::Progress;
 use super::ragged::Limits;
 use super::storage::{Storage, Window};

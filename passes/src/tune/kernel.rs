@@ -1,10 +1,11 @@
 //! A kernel apart from its model.
 
-use dnnc_dialects::tensor::{self, Generic, KernelInfo, Layout, Schedule, View};
+use dnnc_dialects::tensor::{self, KernelInfo, Layout, Schedule, View};
 use dnnc_ir::func::{self, Func};
 use dnnc_ir::{Builder, InsertionPoint, Module, OpId, OpRef, Result, TensorType, Type, Use, Value, ValueMap};
 
 use crate::Plan;
+use crate::schedule::set_schedules;
 use crate::stage::{BufferKind, Stage, Stages, flatten};
 
 /// A lowered kernel that can be compiled by itself.
@@ -71,11 +72,7 @@ impl Kernel {
     /// A model of this kernel alone. Its inputs and its output are the arrays that store the kernel's.
     pub fn module(&self, schedules: &[Schedule]) -> Module {
         let mut module = self.module.clone();
-        for (&holder, schedule) in self.holders.iter().zip(schedules) {
-            let generic =
-                module.op(holder).get::<Generic>().expect("structured ops hold the schedules").clone();
-            module.set_operator(holder, Generic { schedule: Some(schedule.clone()), ..generic });
-        }
+        set_schedules(&mut module, &self.holders, schedules);
         module
     }
 

@@ -4,6 +4,8 @@
 //! kernel's own earlier schedule, or, for a rival that has won, to the estimate of what it replaces less its
 //! gain over that. So a kernel that was never measured, and lost to the estimates before, still loses.
 
+mod rivals;
+
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -11,11 +13,11 @@ use dnnc_dialects::tensor::Schedule;
 use dnnc_ir::Diagnostic;
 use indexmap::IndexMap;
 
-use super::choice::{Ban, Choice};
-use super::contest::{Contest, Part, surplus};
+use self::rivals::Lead;
+use super::choice::Choice;
+use super::contest::{Contest, Part};
 use super::kernel::print;
 use super::search::{Context, Search};
-use super::store::Entry;
 use super::target::follow;
 use super::{Chooser, Failure, Kernel, Measure, Record, Records, Store, StoreError};
 
@@ -23,12 +25,6 @@ use super::{Chooser, Failure, Kernel, Measure, Record, Records, Store, StoreErro
 const RIVAL_BUDGET: f64 = 0.4;
 /// How much of the budget is gone when rivals are timed again, with the best schedules on both sides.
 const REMATCH: f64 = 0.92;
-/// A lead's promise starts as its kernel's share of the run. Below this, it is not followed.
-const MIN_PROMISE: f64 = 0.02;
-/// What is left of a lead's promise with each layout that is banned.
-const PROMISE_DECAY: f64 = 0.5;
-/// A rival whose estimate is this many times that of the kernels that it would replace is not measured.
-const HOPELESS: f64 = 3.0;
 /// A side that takes this many times as long as another will not catch up by its schedules.
 const OUT_OF_REACH: f64 = 1.2;
 /// How steeply a side's part of the budget falls with its time: by a power that grows from the first of these
@@ -36,8 +32,6 @@ const OUT_OF_REACH: f64 = 1.2;
 const APPEAL: [f64; 2] = [8.0, 100.0];
 /// A rival wins only if it takes at most this share of the time.
 const CLEAR_WIN: f64 = 0.97;
-/// The rounds of a match between rivals.
-const ROUNDS: usize = 5;
 
 /// A kernel that the model has or might have.
 struct Entrant {
@@ -48,12 +42,6 @@ struct Entrant {
     share: f64,
     /// The share of the budget that its search has had.
     spent: f64,
-}
-
-/// Where to look for rivals.
-struct Lead {
-    bans: Vec<Ban>,
-    promise: f64,
 }
 
 /// Tunes one model, a step at a time.
@@ -201,95 +189,6 @@ impl Tuner {
     fn gain(&self, entrant: usize) -> f64 {
         let search = &self.entrants[entrant].search;
         search.current_ratio().map_or(1.0, |current| (search.best().1 / current).min(1.0))
-    }
-
-    /// Notes that avoiding a kernel, besides `bans`, may lead to rivals. `odds` are the kernel's own as a rival:
-    /// a slow one is no reason to skip the next algorithm, but it is one to skip its other layouts.
-    fn add_leads(&mut self, bans: &[Ban], kernel: &Kernel, promise: f64, odds: f64) {
-        // Once an algorithm's layouts are being tried, the other algorithms have been.
-        let algorithm =
-            Ban::algorithm(&kernel.stages).filter(|_| !matches!(bans.last(), Some(Ban::Kernel(_))));
-        let layout = (Ban::Kernel(kernel.key.clone()), promise * PROMISE_DECAY / odds.max(0.8).powi(2));
-        for (ban, promise) in algorithm.map(|ban| (ban, promise)).into_iter().chain([layout]) {
-            let more = [bans, std::slice::from_ref(&ban)].concat();
-            match self.leads.iter_mut().find(|lead| lead.bans == more) {
-                Some(lead) => lead.promise += promise,
-                None if promise >= MIN_PROMISE && !bans.contains(&ban) => {
-                    self.leads.push(Lead { bans: more, promise })
-                }
-                None => {}
-            }
-        }
-    }
-
-    fn follow_lead(&mut self, lead: &Lead, measure: &mut dyn Measure) -> Result<(), StoreError> {
-        let cycles = |choice: &Choice| -> f64 {
-            choice.values().map(|uses| uses.names.len() as f64 * uses.kernel.plan.cycles).sum()
-        };
-        let Ok(other) = self.chooser.choose(&lead.bans, HOPELESS * cycles(&self.choice)) else {
-            return Ok(());
-        };
-        let (lost, gained) = (surplus(&self.choice, &other), surplus(&other, &self.choice));
-        let price = |(kernel, count): &(Rc<Kernel>, usize)| *count as f64 * kernel.plan.cycles;
-        let main =
-            |side: &[_]| side.iter().max_by(|a, b| price(a).total_cmp(&price(b))).map(|main| main.0.clone());
-        let Some((holder, rival)) = main(&lost).zip(main(&gained)) else { return Ok(()) };
-        if gained.iter().map(price).sum::<f64>() > HOPELESS * lost.iter().map(price).sum::<f64>() {
-            return Ok(());
-        }
-
-        let other_bytes = self.entrants[&holder.key].search.other_bytes;
-        let mut parts = |side: &[(Rc<Kernel>, usize)]| -> Result<Vec<Part>, StoreError> {
-            let part = |(kernel, count): &(_, _)| {
-                Ok(Part { entrant: self.enter(kernel, other_bytes)?, count: *count, seconds: 0.0 })
-            };
-            side.iter().map(part).collect()
-        };
-        let mut contest = Contest { holders: parts(&lost)?, rivals: parts(&gained)?, is_settled: false };
-        let entrants = |contest: &Contest| contest.rivals.iter().map(|part| part.entrant).collect::<Vec<_>>();
-        if self.contests.iter().any(|known| entrants(known) == entrants(&contest)) {
-            return Ok(());
-        }
-        if self.recall(&mut contest)? || self.play(&mut contest, measure)? {
-            self.add_leads(&lead.bans, &rival, lead.promise, self.odds(&contest));
-            self.contests.push(contest);
-        }
-        Ok(())
-    }
-
-    /// Times both sides in turn, each kernel with its best schedules, and says whether that worked.
-    fn play(&mut self, contest: &mut Contest, measure: &mut dyn Measure) -> Result<bool, StoreError> {
-        let searches: Vec<&Search> =
-            contest.parts().map(|part| &self.entrants[part.entrant].search).collect();
-        let trials: Vec<_> = searches.iter().map(|search| search.trial(search.best().0)).collect();
-        let outcome = measure.time(&trials, ROUNDS);
-        if let Ok(times) = &outcome {
-            let ratios: Vec<f64> =
-                times.iter().zip(searches).map(|(time, search)| time / search.best().1).collect();
-            contest.set_seconds(&ratios);
-            let (key, reference) = self.journal(contest);
-            self.store.log(&key, &reference, Entry { schedules: Vec::new(), ratios })?;
-        }
-        let played = outcome.is_ok();
-        self.count(outcome.map(drop));
-        Ok(played)
-    }
-
-    /// Takes a contest's times from an earlier tune, and says whether there were any.
-    fn recall(&self, contest: &mut Contest) -> Result<bool, StoreError> {
-        let (key, reference) = self.journal(contest);
-        let fits = |entry: &Entry| {
-            entry.ratios.len() == contest.parts().count() && entry.ratios.iter().all(|&time| time > 0.0)
-        };
-        let entry = self.store.trials(&key, &reference)?.pop().filter(fits);
-        Ok(entry.map(|entry| contest.set_seconds(&entry.ratios)).is_some())
-    }
-
-    /// The key under which a contest's times are saved, and the schedules that they are for.
-    fn journal(&self, contest: &Contest) -> (String, Vec<String>) {
-        let kernels = || contest.parts().map(|part| &self.entrants[part.entrant].search.kernel);
-        let keys: Vec<&str> = kernels().map(|kernel| kernel.key.as_str()).collect();
-        (keys.join(" "), kernels().flat_map(|kernel| print(kernel.default_schedules())).collect())
     }
 
     /// A part's time with the best schedules so far.
