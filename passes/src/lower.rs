@@ -76,6 +76,7 @@ pub trait Lower {
 
 /// The second operand of an op with channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SecondOperand {
     /// A weight, with the axis that the result's channels follow.
     Filters(usize),
@@ -85,6 +86,7 @@ pub enum SecondOperand {
 
 /// How fusion may treat an op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// Each result element depends on one element of each operand, so it can join any kernel.
     Elementwise,

@@ -30,6 +30,7 @@ define_options! {
 
 define_enum! {
     /// Those of the [`TargetOptions`] that only some targets have a use for.
+    #[non_exhaustive]
     pub enum HardwareOption {
         /// [`TargetOptions::cpu`].
         Cpu = "cpu",
@@ -77,6 +78,7 @@ define_options! {
 
 /// When weights are stored as block sparse rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Sparse {
     /// Where the cost model finds that faster, with the block that it prefers.
     #[default]

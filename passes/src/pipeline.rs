@@ -14,6 +14,7 @@ use crate::{RuleOptions, TargetOptions};
 
 define_enum! {
     /// A level of the IR.
+    #[non_exhaustive]
     pub enum Level {
         /// What the network computes, simplified.
         Graph = "graph",

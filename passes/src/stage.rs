@@ -3,6 +3,8 @@
 //! This is the one description from which kernels are costed, scheduled and emitted. Element-wise ops
 //! have been inlined into the nest that consumes them, so a nest is: at each parallel point, perhaps a
 //! reduction, and then some writes.
+//!
+//! Other crates see the buffers, and of each nest what it takes to write a schedule for it.
 
 mod flatten;
 mod roles;
@@ -22,7 +24,7 @@ pub(crate) use self::work::share_passing;
 /// A position in [`Stages::buffers`].
 pub type BufferId = usize;
 /// A position in [`Nest::exprs`].
-pub type ExprId = usize;
+pub(crate) type ExprId = usize;
 
 /// A kernel, as stages that run in order. Equal kernels get equal code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,7 +32,7 @@ pub struct Stages {
     /// The operands, then the result, then the temporaries.
     pub buffers: Vec<Buffer>,
     /// The stages.
-    pub stages: Vec<Stage>,
+    pub(crate) stages: Vec<Stage>,
 }
 
 impl Stages {
@@ -42,6 +44,7 @@ impl Stages {
 
 /// A tensor that is in memory while a kernel runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Buffer {
     /// What it is to the kernel.
     pub kind: BufferKind,
@@ -55,6 +58,7 @@ pub struct Buffer {
 
 /// What a [`Buffer`] is to its kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum BufferKind {
     /// An operand that is computed at run time.
     Operand,
@@ -80,7 +84,7 @@ impl Buffer {
 /// One step of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(clippy::large_enum_variant)]
-pub enum Stage {
+pub(crate) enum Stage {
     /// Loops over an iteration space.
     Nest(Nest),
     /// An op that no index map describes, on its operands and then its result.
@@ -95,8 +99,7 @@ impl Stage {
 
 /// The ops that run in an order of their own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum Sequential {
+pub(crate) enum Sequential {
     Scan(tensor::Scan),
     Scatter(tensor::Scatter),
     ArgSort(tensor::ArgSort),
@@ -110,7 +113,7 @@ pub struct Nest {
     /// How many iterators are parallel.
     pub parallel: usize,
     /// The scalar expressions, each after those that it uses.
-    pub exprs: Vec<Expr>,
+    pub(crate) exprs: Vec<Expr>,
     /// What is combined along the other iterators.
     pub reduction: Option<Reduction>,
     /// What is stored at each parallel point.
@@ -121,12 +124,12 @@ pub struct Nest {
 
 impl Nest {
     /// The range of each iterator.
-    pub fn ranges(&self) -> Vec<Interval> {
+    pub(crate) fn ranges(&self) -> Vec<Interval> {
         self.extents.iter().map(|&extent| Interval::below(extent)).collect()
     }
 
     /// The shape of its reduction, if data bounds that.
-    pub fn ragged(&self) -> Option<Ragged> {
+    pub(crate) fn ragged(&self) -> Option<Ragged> {
         let bounds = self.reduction.as_ref()?.bounds?;
         let rows = (0..self.parallel).filter(|&iterator| self.depends_on(bounds, iterator)).collect();
         Some(Ragged { iterator: self.parallel, rows })
@@ -165,7 +168,7 @@ impl Nest {
     }
 
     /// Which expressions are needed for `roots`.
-    pub fn needed_for(&self, roots: impl IntoIterator<Item = ExprId>) -> Vec<bool> {
+    pub(crate) fn needed_for(&self, roots: impl IntoIterator<Item = ExprId>) -> Vec<bool> {
         let mut needed = vec![false; self.exprs.len()];
         roots.into_iter().for_each(|root| needed[root] = true);
         for (id, expr) in self.exprs.iter().enumerate().rev() {
@@ -177,12 +180,12 @@ impl Nest {
     }
 
     /// Its reads of buffers.
-    pub fn loads(&self) -> impl Iterator<Item = &Load> {
+    pub(crate) fn loads(&self) -> impl Iterator<Item = &Load> {
         self.exprs.iter().filter_map(|expr| if let Expr::Load(load) = expr { Some(load) } else { None })
     }
 
     /// Every guard, of the reduction, the writes and the loads.
-    pub fn guards(&self) -> impl Iterator<Item = &Guard> {
+    pub(crate) fn guards(&self) -> impl Iterator<Item = &Guard> {
         let reduction = self.reduction.iter().flat_map(|reduction| &reduction.guards);
         reduction
             .chain(self.writes.iter().flat_map(|write| &write.guards))
@@ -191,7 +194,7 @@ impl Nest {
 }
 
 /// A condition on the iterators: that the expression is not negative.
-pub type Guard = AffineExpr;
+pub(crate) type Guard = AffineExpr;
 
 /// A value combined over the reduced iterators.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -201,16 +204,16 @@ pub struct Reduction {
     /// The type of the terms.
     pub dtype: DType,
     /// The term at each point.
-    pub term: ExprId,
+    pub(crate) term: ExprId,
     /// Points where any of these fails are left out.
-    pub guards: Vec<Guard>,
+    pub(crate) guards: Vec<Guard>,
     /// If it is ragged, where its first iterator starts and before what it ends, as integers.
-    pub bounds: Option<[ExprId; 2]>,
+    pub(crate) bounds: Option<[ExprId; 2]>,
 }
 
 /// A reduction whose length differs from one row to the next, as that over a sparse matrix's blocks does.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ragged {
+pub(crate) struct Ragged {
     /// The iterator that data bounds. Its extent is the number of steps in all of the rows.
     pub iterator: usize,
     /// The parallel iterators that choose the bounds.
@@ -223,16 +226,16 @@ pub struct Write {
     /// To which buffer.
     pub buffer: BufferId,
     /// At which logical index.
-    pub index: Vec<AffineExpr>,
+    pub(crate) index: Vec<AffineExpr>,
     /// Of which value.
-    pub value: ExprId,
+    pub(crate) value: ExprId,
     /// It is dropped where any of these fails.
-    pub guards: Vec<Guard>,
+    pub(crate) guards: Vec<Guard>,
 }
 
 /// A scalar at each point of a [`Nest`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Expr {
+pub(crate) enum Expr {
     /// The same everywhere.
     Constant(Scalar),
     /// An `i64` computed from the iterators.
@@ -242,7 +245,6 @@ pub enum Expr {
     /// A function of other expressions.
     Apply(Function, SmallVec<[ExprId; 3]>),
     /// `value`, or an error with this message where `condition` is false.
-    #[allow(missing_docs)]
     Check { value: ExprId, condition: ExprId, message: String },
     /// The result of the nest's reduction.
     Reduced,
@@ -276,7 +278,7 @@ pub(crate) fn out_of_range(size: usize) -> String {
 
 /// A read of a buffer. It guards itself, so it is safe at every point of the nest.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Load {
+pub(crate) struct Load {
     /// Of which buffer.
     pub buffer: BufferId,
     /// At which logical index.
@@ -289,7 +291,7 @@ pub struct Load {
 
 /// One index of a [`Load`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Subscript {
+pub(crate) enum Subscript {
     /// It follows from the iterators.
     Affine(AffineExpr),
     /// It is data, already checked to be in range.

@@ -42,7 +42,9 @@ pub trait Target: Send + Sync {
     }
 
     /// The layouts, row-major apart, that are worth trying for a tensor with channels along `axis`.
-    fn layouts(&self, ty: &TensorType, axis: usize) -> Vec<Layout>;
+    fn layouts(&self, _ty: &TensorType, _axis: usize) -> Vec<Layout> {
+        Vec::new()
+    }
 
     /// The layouts worth trying for a matrix product's right-hand side that is computed at run time.
     fn panels(&self, _ty: &TensorType) -> Vec<Layout> {
@@ -73,6 +75,7 @@ pub trait Target: Send + Sync {
 
 /// Whether a target runs an op.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Support {
     /// It does if it has a [plan](Target::plan) for the op as a kernel by itself.
     IfPlanned,
@@ -86,6 +89,7 @@ pub enum Support {
 
 /// How to run a kernel.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Plan {
     /// A schedule for each of [`Stages::nests`].
     pub schedules: Vec<Schedule>,
@@ -93,4 +97,11 @@ pub struct Plan {
     pub packs: Vec<(usize, Layout)>,
     /// The estimated time, in cycles.
     pub cycles: f64,
+}
+
+impl Plan {
+    /// A plan that packs nothing.
+    pub fn new(schedules: Vec<Schedule>, cycles: f64) -> Self {
+        Self { schedules, packs: Vec::new(), cycles }
+    }
 }

@@ -3,7 +3,7 @@
 use dnnc_dialects::graph::{Elementwise, MatMul, Transpose};
 use dnnc_dialects::interp;
 use dnnc_dialects::scalar::{Combiner, Function};
-use dnnc_dialects::tensor::{Generic, Layout};
+use dnnc_dialects::tensor::Generic;
 use dnnc_ir::text::{self, Source};
 use dnnc_ir::{
     AffineExpr, AffineMap, Builder, Module, OpId, Operator, PassCall, Result, TensorType, Value, Verdict,
@@ -26,7 +26,7 @@ impl Target for Opinionated {
         });
         let transposed = TargetRule::kernels("transposed", |module, members| match members {
             &[op] if module.op(op).is::<MatMul>() => {
-                vec![Offer { members: vec![op], algorithm: "transposed".into(), cycles: None }]
+                vec![Offer::new(vec![op], "transposed")]
             }
             _ => Vec::new(),
         });
@@ -37,15 +37,13 @@ impl Target for Opinionated {
         operator.is::<MatMul>().then(|| Box::new(Transposed) as _).into_iter().collect()
     }
 
-    fn layouts(&self, _: &TensorType, _: usize) -> Vec<Layout> {
-        Vec::new()
-    }
-
     fn plan(&self, kernel: &Stages) -> Option<Plan> {
         let is_transposed = kernel.buffers.iter().any(|buffer| buffer.shape == [3, 8]);
-        cpu(16, 1)
-            .plan(kernel)
-            .map(|plan| Plan { cycles: if is_transposed { 1.0 } else { plan.cycles }, ..plan })
+        let mut plan = cpu(16, 1).plan(kernel)?;
+        if is_transposed {
+            plan.cycles = 1.0;
+        }
+        Some(plan)
     }
 }
 
@@ -53,11 +51,7 @@ fn sine_softmax(module: &Module, members: &[OpId]) -> Vec<Offer> {
     let last = Some(module.op(members[members.len() - 1])).filter(|op| op.name() == "graph.softmax");
     let pair = last.and_then(|last| Some([last, module.producer(last.operands()[0])?]));
     let pair = pair.filter(|[_, before]| before.name() == "graph.sin");
-    Vec::from_iter(pair.map(|ops| Offer {
-        members: ops.map(|op| op.id()).into(),
-        algorithm: "unit".into(),
-        cycles: Some(1),
-    }))
+    Vec::from_iter(pair.map(|ops| Offer::new(ops.map(|op| op.id()).into(), "unit").priced(1)))
 }
 
 struct Transposed;

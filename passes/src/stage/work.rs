@@ -10,6 +10,7 @@ const MAX_ENUMERATED: usize = 1 << 20;
 
 /// What one run of a kernel has to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Work {
     /// Its arithmetic: one for each function of elements and each term of a reduction, so two for a
     /// multiply-add. Terms that padding or sparsity leaves out do not count, nor does finding an index.

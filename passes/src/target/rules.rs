@@ -29,6 +29,7 @@ pub(crate) enum Action {
 
 /// A kernel that a target would like to be considered.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Offer {
     /// Its ops, in any order. It is ignored unless one gives the result, and nothing outside needs another's.
     pub members: Vec<OpId>,
@@ -37,6 +38,19 @@ pub struct Offer {
     pub algorithm: String,
     /// Its time on row-major tensors, if that is not to be found by lowering it and [planning](crate::Target::plan).
     pub cycles: Option<u64>,
+}
+
+impl Offer {
+    /// An offer whose time is found by lowering it.
+    pub fn new(members: Vec<OpId>, algorithm: impl Into<String>) -> Self {
+        Self { members, algorithm: algorithm.into(), cycles: None }
+    }
+
+    /// States its [time](Offer::cycles).
+    #[must_use]
+    pub fn priced(self, cycles: u64) -> Self {
+        Self { cycles: Some(cycles), ..self }
+    }
 }
 
 impl TargetRule {

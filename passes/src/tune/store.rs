@@ -21,10 +21,10 @@ const VERSION: u64 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// The text of each nest's schedule.
-    pub schedules: Vec<String>,
+    pub(super) schedules: Vec<String>,
     /// What the target's estimate is multiplied by. It is at most 1, so that a kernel that was measured never
     /// loses to one that only has an optimistic estimate.
-    pub scale: f64,
+    pub(super) scale: f64,
 }
 
 /// The records for one kind of hardware, by the keys of their kernels.

@@ -44,7 +44,9 @@ impl Target for Erratic {
         let constants =
             kernel.buffers.iter().enumerate().filter(|(_, buffer)| buffer.kind == BufferKind::Constant);
         let packs = constants.map(|(operand, buffer)| (operand, layout(rng, buffer.shape.len()))).collect();
-        Some(Plan { schedules, packs, cycles: 1.0 + rng.f64() * 100.0 })
+        let mut plan = Plan::new(schedules, 1.0 + rng.f64() * 100.0);
+        plan.packs = packs;
+        Some(plan)
     }
 }
 
