@@ -57,6 +57,16 @@ pub fn pipeline(target: &str, options: &PipelineOptions) -> Vec<PassCall> {
     calls
 }
 
+/// The same targets, but for those whose accelerators are ill described, on which tiling would panic or never end.
+pub(crate) fn checked(targets: Targets) -> Targets {
+    Arc::new(move |name, options| {
+        let target = targets(name, options)?;
+        let checked = target.accelerator(&Module::default()).iter().try_for_each(Accelerator::check);
+        checked.map_err(|cause| format!("target '{name}' describes its accelerator wrongly: {cause}"))?;
+        Ok(target)
+    })
+}
+
 pub(crate) fn register(passes: &mut PassRegistry, targets: &Targets) {
     add_aimed(passes, targets, |pass: AccelTile, targets| {
         Ok(Box::new(Tiler(Device::find(targets, pass.target, &pass.hardware)?)))

@@ -84,6 +84,41 @@ pub struct VectorUnit {
 }
 
 impl Accelerator {
+    /// Refuses a description with a size of 0, or with a memory that it does not have.
+    pub(crate) fn check(&self) -> Verdict {
+        let Self { memories, dma, matrix, vector } = self;
+        let mut sizes = vec![
+            ("dma.bytes_per_cycle".to_string(), dma.bytes_per_cycle),
+            ("vector.lanes".into(), vector.lanes),
+            ("vector.width".into(), vector.width),
+            ("vector.memories.len()".into(), vector.memories.len()),
+        ];
+        let mut used = Vec::from_iter(vector.memories.iter().map(|&memory| ("vector.memories", memory)));
+        if let &Some(MatrixUnit { m, n, k, left, right, sums, .. }) = matrix {
+            sizes.extend([("m", m), ("n", n), ("k", k)].map(|(side, size)| (format!("matrix.{side}"), size)));
+            used.extend([("matrix.left", left), ("matrix.right", right), ("matrix.sums", sums)]);
+        }
+        for (at, &Memory { ref name, banks, word_bytes, ports, .. }) in memories.iter().enumerate() {
+            if self.memory(name)? != at {
+                return Err(format!("two memories are named '{name}'"));
+            }
+            if !word_bytes.is_power_of_two() {
+                return Err(format!("memories[{at}].word_bytes is {word_bytes}, but must be a power of two"));
+            }
+            sizes
+                .extend([(format!("memories[{at}].banks"), banks), (format!("memories[{at}].ports"), ports)]);
+        }
+        if let Some((field, _)) = sizes.iter().find(|&&(_, size)| size == 0) {
+            return Err(format!("{field} is 0, but must be at least 1"));
+        }
+        match used.into_iter().find(|&(_, memory)| memory >= memories.len()) {
+            Some((field, memory)) => {
+                Err(format!("{field} names memory {memory}, but there are {}", memories.len()))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The position of the memory of that name.
     pub fn memory(&self, name: &str) -> Verdict<usize> {
         self.memories.iter().position(|memory| memory.name == name).ok_or_else(|| {
@@ -128,5 +163,60 @@ impl Memory {
             words += 1;
         }
         words * self.word_bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use dnnc_ir::{PassCall, PassManager, PassRegistry, Registry};
+
+    use super::*;
+
+    /// Why the passes refuse a sound description once it has been changed.
+    fn refusal(change: fn(&mut Accelerator)) -> Option<String> {
+        let engine = || "engine".to_string();
+        let mut device = Accelerator {
+            memories: vec![Memory {
+                name: "sram".into(),
+                bytes: 1024,
+                banks: 2,
+                word_bytes: 16,
+                ports: 1,
+                engine: engine(),
+            }],
+            dma: Dma { engine: engine(), bytes_per_cycle: 16 },
+            matrix: None,
+            vector: VectorUnit {
+                engine: engine(),
+                lanes: 4,
+                width: 4,
+                memories: vec![0],
+                types: vec![DType::F32],
+                functions: Vec::new(),
+                reductions: Vec::new(),
+            },
+        };
+        change(&mut device);
+        let mut passes = PassRegistry::default();
+        crate::register(
+            &mut Registry::default(),
+            &mut passes,
+            Arc::new(move |_, _| Ok(Arc::new(device.clone()))),
+        );
+        PassManager::new(&passes, &[PassCall::named("fuse")]).err()
+    }
+
+    #[test]
+    fn an_unsound_description_is_refused_before_any_pass_runs() {
+        let check = |change, cause| {
+            assert!(refusal(change).is_some_and(|refusal| refusal.ends_with(cause)), "{cause}")
+        };
+        assert_eq!(refusal(|_| {}), None);
+        check(|device| device.memories[0].banks = 0, "memories[0].banks is 0, but must be at least 1");
+        check(|device| device.memories[0].word_bytes = 12, "is 12, but must be a power of two");
+        check(|device| device.memories.push(device.memories[0].clone()), "two memories are named 'sram'");
+        check(|device| device.vector.memories = vec![1], "vector.memories names memory 1, but there are 1");
     }
 }
