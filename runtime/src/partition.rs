@@ -7,7 +7,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::executable::Partitioned;
-use crate::{CompiledModule, Signature, TensorSpec, quoted};
+use crate::{CompiledModule, Signature, TensorSpec, quoted, versioned};
+
+/// The version of a [`Partition`] in a module.
+const VERSION: u64 = 1;
 
 /// How the parts of a model are connected. They run in order, and all that crosses goes through host memory.
 ///
@@ -68,7 +71,7 @@ pub enum Direction {
 
 /// The parts of a module do not fit together.
 #[derive(Debug, thiserror::Error)]
-#[error("the module's parts are malformed: {0}")]
+#[error("cannot use the plan of the module's parts: {0}")]
 pub struct PartitionError(String);
 
 impl Partition {
@@ -84,13 +87,13 @@ impl Partition {
         signature: Signature,
         parts: Vec<CompiledModule>,
     ) -> CompiledModule {
-        let code = vec![serde_json::to_vec(&self).expect("a partition is plain data")];
+        let code = vec![versioned::encode(VERSION, &self)];
         CompiledModule { target: target.into(), signature, code, parts, ..CompiledModule::default() }
     }
 
     fn of(module: &CompiledModule) -> Result<Self, PartitionError> {
         let json = module.code.first().map_or(&[][..], Vec::as_slice);
-        serde_json::from_slice(json).map_err(|cause| PartitionError(cause.to_string()))
+        versioned::decode(VERSION, json).map_err(PartitionError)
     }
 
     /// Checks that each tensor is made before it is taken, and has the type that it is taken as.
@@ -100,7 +103,11 @@ impl Partition {
             found.eq(wanted.iter().map(|spec| Some((spec.dtype, &spec.shape))))
         };
         if parts.len() != self.inputs.len() {
-            return Err(PartitionError(format!("there are {}, not {}", parts.len(), self.inputs.len())));
+            return Err(PartitionError(format!(
+                "there are {} parts, not {}",
+                parts.len(),
+                self.inputs.len()
+            )));
         }
         let mut made: Vec<&TensorSpec> = model.inputs.iter().collect();
         for (position, (part, numbers)) in parts.iter().zip(&self.inputs).enumerate() {
@@ -111,7 +118,7 @@ impl Partition {
         }
         match fits(&made, &self.outputs, &model.outputs) {
             true => Ok(()),
-            false => Err(PartitionError("they do not give the model's outputs".into())),
+            false => Err(PartitionError("the parts do not give the model's outputs".into())),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use dnnc_ir::Verdict;
-use dnnc_runtime::files;
+use dnnc_runtime::{files, versioned};
 use dnnc_tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,6 @@ pub(super) struct Checkpoint {
 /// Losses are given by their bits, so that they read back exactly.
 #[derive(Serialize, Deserialize)]
 struct Header {
-    version: u64,
     settings: Vec<(String, String)>,
     steps: u64,
     losses: Vec<u64>,
@@ -44,8 +43,8 @@ impl Checkpoint {
     pub fn save(self, path: &Path) -> Result {
         let Progress { steps, losses, loss_sum } = self.progress;
         let (losses, loss_sum) = (losses.into_iter().map(f64::to_bits).collect(), loss_sum.to_bits());
-        let header = Header { version: VERSION, settings: self.settings, steps, losses, loss_sum };
-        let json = serde_json::to_vec(&header).expect("a header is plain data");
+        let header = Header { settings: self.settings, steps, losses, loss_sum };
+        let json = versioned::encode(VERSION, &header);
         let header = Tensor::from_slice(&[json.len()], &json)?;
         let state = self.state.iter().map(|(name, tensor)| (name.as_str(), tensor));
         Ok(files::write_npz(path, [(HEADER, &header)].into_iter().chain(state))?)
@@ -58,16 +57,8 @@ impl Checkpoint {
 
     fn decode(mut state: Vec<(String, Tensor)>) -> Verdict<Self> {
         let at = state.iter().position(|(name, _)| name == HEADER).ok_or("it is no checkpoint")?;
-        let damaged = |cause| format!("its header is damaged ({cause})");
-        let json: serde_json::Value = serde_json::from_slice(state.remove(at).1.bytes()).map_err(damaged)?;
-        if json["version"] != VERSION {
-            return Err(format!(
-                "it has version {}, but this build reads version {VERSION}",
-                json["version"]
-            ));
-        }
-        let Header { settings, steps, losses, loss_sum, .. } =
-            serde_json::from_value(json).map_err(damaged)?;
+        let Header { settings, steps, losses, loss_sum } =
+            versioned::decode(VERSION, state.remove(at).1.bytes())?;
         let (losses, loss_sum) = (losses.into_iter().map(f64::from_bits).collect(), f64::from_bits(loss_sum));
         Ok(Self { settings, progress: Progress { steps, losses, loss_sum }, state })
     }

@@ -115,7 +115,7 @@ impl Samples {
     }
 }
 
-/// Shuffles by a seed and a round, in the same way on every machine.
+/// Shuffles by a seed and a round, in the same way on every machine. A checkpoint relies on that order.
 pub(super) fn shuffle(positions: &mut [usize], seed: u64, round: u64) {
     let mut random = Rng::with_seed(Rng::with_seed(seed).u64(..).wrapping_add(round)).fork();
     for end in (1..positions.len()).rev() {

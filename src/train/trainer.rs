@@ -202,7 +202,7 @@ impl Trainer {
         score(program, self.batch, samples, positions, &weights)
     }
 
-    /// What a checkpoint must agree on.
+    /// What a checkpoint must agree on. It stores these names and values, so their wording is a part of its format.
     fn settings(&self) -> Vec<(String, String)> {
         let Training {
             objective, optimizer, momentum, weight_decay, seed, shuffle, dropout, holdout, ..

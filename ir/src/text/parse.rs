@@ -20,17 +20,35 @@ use self::resources::Resources;
 use self::scope::Scopes;
 use super::Source;
 use super::lexer::Lexer;
-use crate::{Attribute, Elements, Module, Registry, Result, TensorType, Verdict, verify};
+use crate::{Attribute, Diagnostic, Elements, Module, Registry, Result, TensorType, Verdict, verify};
+
+/// The version of the text. One without a [`VERSION_LINE`] has version 1, so the printer writes none.
+const VERSION: &str = "1";
+
+/// What a first line starts with if it gives the version. To upstream's parser it is a comment.
+const VERSION_LINE: &str = "// dnnc-ir-version:";
 
 /// How deep attributes, types and locations may nest.
 const MAX_DEPTH: usize = 64;
 
 /// Parses and verifies a module, in either form or a mixture of both.
 pub fn parse(source: &Source, registry: &Registry) -> Result<Module> {
+    check_version(source)?;
     let mut parser = Parser::new(source, registry);
     parser.top_level()?;
     verify(&parser.module, registry)?;
     Ok(parser.module)
+}
+
+fn check_version(source: &Source) -> Result {
+    let text = source.text().trim_start();
+    match text.lines().next().and_then(|line| line.strip_prefix(VERSION_LINE)).map(str::trim) {
+        None | Some(VERSION) => Ok(()),
+        Some(other) => Err(Diagnostic::new(
+            &source.location(source.text().len() - text.len()),
+            format!("the text has version {other}, but this build reads version {VERSION}"),
+        )),
+    }
 }
 
 /// Parses the attribute that a text starts with, and gives what follows it.

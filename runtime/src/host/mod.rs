@@ -24,7 +24,7 @@ use crate::quoted;
 pub enum LoadError {
     #[error("the module is for the target '{0}', not '{TARGET}'")]
     WrongTarget(String),
-    #[error("the module's plan is malformed: {0}")]
+    #[error("cannot use the module's plan: {0}")]
     Plan(String),
     #[error("this CPU lacks {}, which the model was compiled for; compile it for this CPU", quoted(.0))]
     MissingFeatures(Vec<String>),

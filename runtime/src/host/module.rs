@@ -3,10 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Kernel, LoadError, Program};
-use crate::{CompiledModule, State};
+use crate::{CompiledModule, State, versioned};
 
 /// The name of the target whose modules hold a [`Program`].
 pub const TARGET: &str = "host";
+
+/// The version of a [`Plan`], and of how its objects are called and what they may import.
+const VERSION: u64 = 1;
 
 /// What a program has besides its signature, objects and constants. It is stored as JSON.
 #[derive(Serialize, Deserialize)]
@@ -34,8 +37,7 @@ impl From<Program> for CompiledModule {
             kernels,
         } = program;
         let plan = Plan { arena_bytes, scratch_bytes, in_place, cpu_features, messages, kernels };
-        let plan = serde_json::to_vec(&plan).expect("a plan is plain data");
-        let code = [plan].into_iter().chain(objects).collect();
+        let code = [versioned::encode(VERSION, &plan)].into_iter().chain(objects).collect();
         Self { target: TARGET.into(), signature, code, constants, ..Self::default() }
     }
 }
@@ -50,8 +52,7 @@ impl TryFrom<CompiledModule> for Program {
         }
         let mut code = code.into_iter();
         let Plan { arena_bytes, scratch_bytes, in_place, cpu_features, messages, kernels } =
-            serde_json::from_slice(&code.next().unwrap_or_default())
-                .map_err(|cause| LoadError::Plan(cause.to_string()))?;
+            versioned::decode(VERSION, &code.next().unwrap_or_default()).map_err(LoadError::Plan)?;
         let objects = code.collect();
         Ok(Self {
             signature,

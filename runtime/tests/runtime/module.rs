@@ -100,6 +100,17 @@ fn every_truncation_and_every_altered_byte_is_refused() {
 }
 
 #[test]
+fn a_newer_plan_is_refused_by_its_version_whatever_its_keys() {
+    let mut module = CompiledModule::from(Program::default());
+    assert!(module.code[0].starts_with(br#"{"version":1,"#));
+    module.code[0] = br#"{"kernels":"of another kind","version":2}"#.into();
+    let refusal = "it has version 2, but this build reads version 1; use a newer dnnc";
+    assert!(Program::try_from(module.clone()).unwrap_err().to_string().ends_with(refusal));
+    let of_parts = dnnc_runtime::Partitioned::load(module, |_| Err("there are no parts"));
+    assert!(of_parts.err().unwrap().to_string().ends_with(refusal));
+}
+
+#[test]
 fn a_newer_version_is_refused() {
     let mut bytes = bytes_of(&sample());
     bytes[8] = 2;

@@ -73,8 +73,8 @@ pub fn settings(seconds: f64, meter: &str) -> PyResult<Settings> {
 
 #[pyfunction]
 pub fn save_profile(json: &str, form: &str, path: PathBuf) -> PyResult<()> {
-    let profile: Profile =
-        serde_json::from_str(json).map_err(|cause| Error::new_err(format!("it is no profile: {cause}")))?;
+    let profile = Profile::from_json(json)
+        .map_err(|cause| Error::new_err(format!("cannot read the profile: {cause}")))?;
     let title = path.file_stem().unwrap_or_default().to_string_lossy();
     one_of(&Form::ALL, Form::name, form)?.save(&path, &title, &[profile]).map_err(raise)
 }

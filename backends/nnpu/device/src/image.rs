@@ -81,7 +81,7 @@ pub struct Layer {
 pub enum ImageError {
     #[error("the module is for the target '{0}', not '{TARGET}'")]
     WrongTarget(String),
-    #[error("the module's plan is malformed: {0}")]
+    #[error("cannot use the module's plan: {0}")]
     Plan(String),
     #[error("the map of host memory is wrong: {0}")]
     HostMemory(String),

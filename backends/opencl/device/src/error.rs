@@ -34,7 +34,7 @@ pub enum Error {
     Call { device: String, doing: String, status: String },
     #[error("the module is for target '{0}', not for 'opencl'")]
     WrongTarget(String),
-    #[error("the module's plan is malformed: {0}")]
+    #[error("cannot use the module's plan: {0}")]
     Plan(String),
     #[error("kernel '{name}' cannot be loaded: {cause}")]
     Kernel { name: String, cause: KernelError },

@@ -1,7 +1,7 @@
 //! A model compiled for OpenCL, as plain data and as a [`CompiledModule`].
 
 use dnnc_runtime::host::Argument;
-use dnnc_runtime::{CompiledModule, Signature};
+use dnnc_runtime::{CompiledModule, Signature, versioned};
 use dnnc_tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,9 @@ use crate::{Error, Limits};
 
 /// The name of the target whose modules hold a [`Program`].
 pub const TARGET: &str = "opencl";
+
+/// The version of a [`Program`] in a module.
+const VERSION: u64 = 1;
 
 /// Everything needed to run a model on a device.
 ///
@@ -119,7 +122,7 @@ impl Program {
 
 impl From<Program> for CompiledModule {
     fn from(program: Program) -> Self {
-        let plan = serde_json::to_vec(&program).expect("a plan is plain data");
+        let plan = versioned::encode(VERSION, &program);
         let Program { signature, source, constants, .. } = program;
         Self {
             target: TARGET.into(),
@@ -142,7 +145,7 @@ impl TryFrom<CompiledModule> for Program {
         let [plan, source] =
             code.try_into().map_err(|_| Error::Plan("the code is not in two parts".into()))?;
         let source = String::from_utf8(source).map_err(|cause| Error::Plan(cause.to_string()))?;
-        let plan = serde_json::from_slice(&plan).map_err(|cause| Error::Plan(cause.to_string()))?;
+        let plan = versioned::decode(VERSION, &plan).map_err(Error::Plan)?;
         Ok(Self { signature, source, constants, ..plan })
     }
 }

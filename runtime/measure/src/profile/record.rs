@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use dnnc_runtime::{CompiledModule, ThreadPool};
+use dnnc_runtime::{CompiledModule, ThreadPool, versioned};
 use dnnc_tensor::DType;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,11 @@ pub struct Profile {
 impl Profile {
     /// The version of the keys. It rises when one changes its meaning or goes, but not when one is added.
     pub const VERSION: u32 = 1;
+
+    /// Reads a profile as it was serialised, or a sweep's line for one, or says why it cannot.
+    pub fn from_json(json: &str) -> Result<Self, String> {
+        versioned::decode(Self::VERSION.into(), json.as_bytes())
+    }
 
     /// What ran it, in a line.
     pub fn setting(&self) -> String {

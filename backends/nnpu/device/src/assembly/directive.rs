@@ -10,6 +10,9 @@ use serde_json::json;
 use super::operand::parse_number;
 use crate::{Contents, Description, ElementType, Hardware, Image, Layer, Region};
 
+/// The version of assembly. A listing without `.version` has version 1.
+const VERSION: &str = "1";
+
 pub(super) fn header(image: &Image) -> Vec<String> {
     let Image { hardware, signature, .. } = image;
     let (name, preset) =
@@ -57,6 +60,12 @@ pub(super) fn parse(image: &mut Image, directive: &str, operands: &str) -> Resul
         operands.split_once(',').map_or((operands, ""), |(first, rest)| (first.trim(), rest.trim()));
     let address = || parse_number::<u32>(first).ok_or_else(|| format!("'{first}' is not a host address"));
     let contents = match directive {
+        ".version" if operands == VERSION => return Ok(()),
+        ".version" => {
+            return Err(format!(
+                "the listing has version {operands}, but this build reads version {VERSION}"
+            ));
+        }
         ".preset" => {
             image.hardware = Hardware::preset(operands).ok_or("the presets are i8 and f32")?;
             return Ok(());

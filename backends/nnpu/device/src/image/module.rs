@@ -1,6 +1,6 @@
 //! An [`Image`] as a [`CompiledModule`]. The first part of the code is a [`Plan`], and the second the program.
 
-use dnnc_runtime::CompiledModule;
+use dnnc_runtime::{CompiledModule, versioned};
 use serde::{Deserialize, Serialize};
 
 use super::{Image, ImageError, Layer, Region, TARGET};
@@ -9,14 +9,13 @@ use crate::{Description, Hardware, Program};
 /// What an image has besides its signature, program and constants. It is stored as JSON.
 #[derive(Serialize, Deserialize)]
 struct Plan {
-    version: u32,
     /// The description, as TOML.
     hardware: String,
     regions: Vec<Region>,
     layers: Vec<Layer>,
 }
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
 
 impl TryFrom<Image> for CompiledModule {
     type Error = ImageError;
@@ -24,8 +23,8 @@ impl TryFrom<Image> for CompiledModule {
     fn try_from(image: Image) -> Result<Self, ImageError> {
         image.check()?;
         let Image { hardware, program, signature, constants, regions, layers } = image;
-        let plan = Plan { version: VERSION, hardware: hardware.to_string(), regions, layers };
-        let code = vec![serde_json::to_vec(&plan).expect("a plan is plain data"), program.encode()];
+        let plan = Plan { hardware: hardware.to_string(), regions, layers };
+        let code = vec![versioned::encode(VERSION, &plan), program.encode()];
         Ok(Self { target: TARGET.into(), signature, code, constants, ..Self::default() })
     }
 }
@@ -41,13 +40,8 @@ impl TryFrom<CompiledModule> for Image {
         let [plan, program] = &code[..] else {
             return Err(ImageError::Plan(format!("the code has {} parts, and not 2", code.len())));
         };
-        let Plan { version, hardware, regions, layers } =
-            serde_json::from_slice(plan).map_err(|cause| ImageError::Plan(cause.to_string()))?;
-        if version != VERSION {
-            return Err(ImageError::Plan(format!(
-                "it has version {version}, but this build reads {VERSION}"
-            )));
-        }
+        let Plan { hardware, regions, layers } =
+            versioned::decode(VERSION, plan).map_err(ImageError::Plan)?;
         let (hardware, program) = (Hardware::parse(&hardware)?, Program::decode(program)?);
         let image = Self { hardware, program, signature, constants, regions, layers };
         image.check()?;

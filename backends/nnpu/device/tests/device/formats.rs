@@ -178,6 +178,7 @@ fn errors_name_the_line() {
         "#0: Memset {0:0:0:0}, 4294967295, 4294967295, 0, 0, 3",
         &long,
         ".frob",
+        ".version 1\n.version 2",
         ".set matrix.m, 0",
         ".input 0, x",
         ".constant 0, 0, 16",
