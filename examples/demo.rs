@@ -30,7 +30,7 @@ fn main() -> Result {
     let image = Tensor::from_fn(DType::F32, &IMAGE, |position| (position as f32 * 0.01).sin().into())?;
     let inputs = [("image", &image)];
     let session = Session::new(model.clone(), &options)?;
-    let timing = session.bench(&inputs, Bench { duration: Duration::from_millis(200), kernels: false })?;
+    let timing = session.bench(&inputs, Bench::new(Duration::from_millis(200)))?;
     println!("\n== compiled in {:.0?}; a run takes {:.3} ms", timing.compile, timing.times.run.median_ms);
     println!("{:.3?}", session.run(&inputs)?["probabilities"].as_slice::<f32>()?);
 

@@ -27,12 +27,14 @@ pub fn targets() -> Vec<&'static str> {
     Context::default().targets()
 }
 
-/// Every dialect, with the interfaces of its ops.
+/// Every dialect, with the interfaces of its ops, for this project's own tools and tests.
+#[doc(hidden)]
 pub fn registry() -> Registry {
     Context::default().registries().0
 }
 
 /// Every pass, and each target's pipeline under the target's name.
+#[doc(hidden)]
 pub fn passes() -> PassRegistry {
     Context::default().registries().1
 }

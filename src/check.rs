@@ -67,7 +67,7 @@ impl Model {
                 }
             }
         };
-        let probe = Probe { observer: Some(&mut compare), timeline: options.timeline };
+        let probe = Probe::default().with_observer(Some(&mut compare)).with_timeline(options.timeline);
         let ran = executable.run_with(&inputs, &mut outputs.tensors, probe);
         // A wrong kernel may well be why a later one stopped the run.
         let mut comparisons = so_far?;

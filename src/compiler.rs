@@ -9,7 +9,7 @@ use dnnc_backend::{Backend, Driver, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
 use dnnc_passes::train::UpdateSchedule;
 use dnnc_passes::tune::Records;
-use dnnc_passes::{HardwareOption, Level, PipelineOptions, TargetOptions};
+use dnnc_passes::{HardwareOption, Level, PipelineOptions};
 use dnnc_runtime::{CompiledModule, Executable, LoadOptions, ThreadPool};
 
 use crate::inputs::Given;
@@ -47,7 +47,7 @@ impl Compiler {
                 ))
             })?,
         };
-        let hardware = TargetOptions { threads: Some(threads.get()), ..options.hardware.clone() };
+        let hardware = options.clone().threads(threads.get()).hardware;
         driver.check(&hardware).map_err(Error::Option)?;
         if options.simulator.is_some() && !backend.is_simulated() {
             return Err(Error::Option(format!("target '{name}' has no use for the option 'sim'")));

@@ -17,6 +17,7 @@ use crate::{Conversion, Error, InputError, Inputs, Model, Options, Result, share
 
 /// How IR is written. Listings in other languages have only one form.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Form {
     /// The form that people read and type.
     #[default]

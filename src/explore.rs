@@ -78,7 +78,7 @@ impl Model {
 
     fn simulate(self, inputs: Inputs<'_>, options: &Options) -> Result<Simulated> {
         let session = Session::for_inputs(self, inputs, options)?;
-        let report = session.bench(inputs, Bench { duration: Duration::ZERO, kernels: false })?.times.report;
+        let report = session.bench(inputs, Bench::new(Duration::ZERO))?.times.report;
         Ok(Simulated {
             simulation: report.simulation.unwrap_or_default(),
             host_kernels: report.fallback.map_or(0, |fallback| fallback.host_kernels),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use dnnc_runtime::files;
-pub use dnnc_runtime::files::{Contents, FileError, write_npy, write_npz, write_whole};
+pub use dnnc_runtime::files::{Contents, FileError, write_npy, write_npz};
 
 use crate::Result;
 

@@ -3,6 +3,7 @@
 mod unread;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -268,6 +269,12 @@ impl Model {
                 Ok(*instance)
             }
         }
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("inputs", &self.inputs).finish_non_exhaustive()
     }
 }
 

@@ -39,23 +39,27 @@ impl Options {
     }
 
     /// How many threads a run uses. The default is the cores that this process may use.
-    pub fn threads(self, count: usize) -> Self {
-        Self { hardware: TargetOptions { threads: Some(count), ..self.hardware }, ..self }
+    pub fn threads(mut self, count: usize) -> Self {
+        self.hardware.threads = Some(count);
+        self
     }
 
     /// The CPU to compile for, by an LLVM name such as `x86-64-v3`. The default is this machine's.
-    pub fn cpu(self, name: impl Into<String>) -> Self {
-        Self { hardware: TargetOptions { cpu: Some(name.into()), ..self.hardware }, ..self }
+    pub fn cpu(mut self, name: impl Into<String>) -> Self {
+        self.hardware.cpu = Some(name.into());
+        self
     }
 
     /// Which device to use, for a target that has several.
-    pub fn device(self, device: impl Into<String>) -> Self {
-        Self { hardware: TargetOptions { device: Some(device.into()), ..self.hardware }, ..self }
+    pub fn device(mut self, device: impl Into<String>) -> Self {
+        self.hardware.device = Some(device.into());
+        self
     }
 
     /// An accelerator's hardware description: the path of a file, or a preset's name.
-    pub fn device_config(self, config: impl Into<String>) -> Self {
-        Self { hardware: TargetOptions { device_config: Some(config.into()), ..self.hardware }, ..self }
+    pub fn device_config(mut self, config: impl Into<String>) -> Self {
+        self.hardware.device_config = Some(config.into());
+        self
     }
 
     /// Changes one field of that description, or of the target's default one, such as `matrix.size` to `16`.
@@ -65,8 +69,9 @@ impl Options {
     }
 
     /// A file of the chains of ops that an accelerator fuses, in place of its own.
-    pub fn chains(self, file: impl Into<String>) -> Self {
-        Self { hardware: TargetOptions { chains: Some(file.into()), ..self.hardware }, ..self }
+    pub fn chains(mut self, file: impl Into<String>) -> Self {
+        self.hardware.chains = Some(file.into());
+        self
     }
 
     /// Which simulator runs an accelerator's code. The default is the functional one.
@@ -75,8 +80,9 @@ impl Options {
     }
 
     /// Whether to apply the optional rewrites, as is the default.
-    pub fn optimize(self, optimize: bool) -> Self {
-        Self { rules: RuleOptions { optimize, ..self.rules }, ..self }
+    pub fn optimize(mut self, optimize: bool) -> Self {
+        self.rules.optimize = optimize;
+        self
     }
 
     /// Turns off one rewrite rule.
@@ -86,18 +92,21 @@ impl Options {
     }
 
     /// Whether to leave out the rules that change rounding by more than reordering a sum does.
-    pub fn strict_math(self, strict_math: bool) -> Self {
-        Self { rules: RuleOptions { strict_math, ..self.rules }, ..self }
+    pub fn strict_math(mut self, strict_math: bool) -> Self {
+        self.rules.strict_math = strict_math;
+        self
     }
 
     /// When weights that are mostly zero are stored as block sparse rows. The default is to choose by cost.
-    pub fn sparse(self, sparse: Sparse) -> Self {
-        Self { rules: RuleOptions { sparse, ..self.rules }, ..self }
+    pub fn sparse(mut self, sparse: Sparse) -> Self {
+        self.rules.sparse = sparse;
+        self
     }
 
     /// The share of zeros below which a weight stays dense: by default 0.5 if a block is forced, and else 0.
-    pub fn sparsity_threshold(self, share: f64) -> Self {
-        Self { rules: RuleOptions { sparsity_threshold: Some(share.into()), ..self.rules }, ..self }
+    pub fn sparsity_threshold(mut self, share: f64) -> Self {
+        self.rules.sparsity_threshold = Some(share.into());
+        self
     }
 
     /// The file of tuning results to follow, and for [`Model::tune`](crate::Model::tune) to add to. It need not exist.

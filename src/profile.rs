@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use dnnc_measure::power::Meter;
 use dnnc_measure::profile::{Profile, Settings, Subject};
 use dnnc_measure::runner::Runner;
-use dnnc_runtime::{CompiledModule, Simulator};
+use dnnc_runtime::{CompiledModule, Executable, Simulator};
 
 use crate::compiler::Compiler;
 use crate::inputs::Given;
@@ -31,9 +32,51 @@ impl Model {
     /// # Ok::<(), dnnc::Error>(())
     /// ```
     pub fn profile(self, inputs: Inputs<'_>, options: &Options, settings: &Settings) -> Result<Profile> {
-        let (module, compiler) = self.for_measuring(inputs, options)?;
-        let (subject, pool) = (Subject::new(&module, compiler.threads.get()), compiler.start_pool()?);
-        Ok(subject.profile(&*compiler.load_compiled(module, pool)?, settings)?)
+        let (subject, executable) = self.subject(inputs, options)?;
+        Ok(subject.profile(&*executable, settings)?)
+    }
+
+    /// As [`Model::profile`], with a power meter of one's own in place of [`Settings::meter`].
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use dnnc::measure::power::{Meter, Pace, Reading};
+    /// use dnnc::measure::profile::Settings;
+    ///
+    /// struct Steady;
+    ///
+    /// impl Meter for Steady {
+    ///     fn name(&self) -> String {
+    ///         "steady".into()
+    ///     }
+    ///
+    ///     fn pace(&self) -> Pace {
+    ///         Pace { settle: Duration::ZERO, window: Duration::from_millis(20) }
+    ///     }
+    ///
+    ///     fn read(&mut self) -> Result<Reading, String> {
+    ///         Ok(Reading::Watts(5.0))
+    ///     }
+    /// }
+    ///
+    /// let builder = dnnc::GraphBuilder::new();
+    /// let model = builder.build(&[("y", builder.input("x", dnnc::DType::F32, &[8])?.relu()?)])?;
+    /// let mut settings = Settings::default();
+    /// settings.duration = Duration::ZERO;
+    /// let profile = model.profile_with(Box::new(Steady), &[], &dnnc::Options::default(), &settings)?;
+    /// assert_eq!(profile.kernels[0].power_w, Some(5.0));
+    /// # Ok::<(), dnnc::Error>(())
+    /// ```
+    pub fn profile_with(
+        self,
+        meter: Box<dyn Meter>,
+        inputs: Inputs<'_>,
+        options: &Options,
+        settings: &Settings,
+    ) -> Result<Profile> {
+        let (subject, executable) = self.subject(inputs, options)?;
+        Ok(subject.profile_with(&*executable, settings, meter)?)
     }
 
     /// As [`Model::profile`], but compiles here and measures through each runner in turn, within a time limit for each.
@@ -58,6 +101,12 @@ impl Model {
         profiles.collect()
     }
 
+    fn subject(self, inputs: Inputs<'_>, options: &Options) -> Result<(Subject, Box<dyn Executable>)> {
+        let (module, compiler) = self.for_measuring(inputs, options)?;
+        let subject = Subject::new(&module, compiler.threads.get());
+        Ok((subject, compiler.load_compiled(module, compiler.start_pool()?)?))
+    }
+
     /// The compiled module, with the given inputs in its sample, and a compiler that loads it for profiling.
     fn for_measuring(self, inputs: Inputs<'_>, options: &Options) -> Result<(CompiledModule, Compiler)> {
         let (mut compiler, specs) = (Compiler::for_model(&self, options)?, self.inputs.clone());
@@ -74,8 +123,9 @@ impl Model {
             compiler.options.simulator = Some(Simulator::Cycle);
         }
         let given = Given::new(&specs, inputs)?;
-        let module = compiler.module(self, &given)?;
-        Ok((CompiledModule { sample: given.before(&module.sample), ..module }, compiler))
+        let mut module = compiler.module(self, &given)?;
+        module.sample = given.before(&module.sample);
+        Ok((module, compiler))
     }
 }
 

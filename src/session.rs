@@ -1,5 +1,6 @@
 //! Compiles a model, once for each binding of its shapes, and runs it.
 
+use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
@@ -112,7 +113,7 @@ impl Session {
         let given = Given::complete(&self.inputs, inputs)?;
         let executable = &self.variant(&given)?.executable;
         outputs.reserve(&executable.signature().outputs)?;
-        let probe = Probe { observer: None, timeline: self.timeline };
+        let probe = Probe::default().with_timeline(self.timeline);
         outputs.report =
             executable.run_with(&given.in_order(executable.signature())?, &mut outputs.tensors, probe)?;
         outputs.conversions = given.conversions;
@@ -127,6 +128,15 @@ impl Session {
                 None => Ok(variant.clone()),
             },
         }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("inputs", &self.inputs)
+            .field("outputs", &self.outputs)
+            .finish_non_exhaustive()
     }
 }
 

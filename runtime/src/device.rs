@@ -2,6 +2,7 @@
 
 /// What runs a model's kernels, which decides how their power can be measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Device {
     /// This machine's processor.
@@ -14,6 +15,7 @@ pub enum Device {
 
 /// A limit to the speed of a device's kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Limit {
     /// Operations a second, with two for a multiply-add of `f32`.
     Arithmetic,

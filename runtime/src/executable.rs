@@ -13,6 +13,7 @@ pub type Observer<'a> = &'a mut dyn FnMut(KernelRun<'_>);
 
 /// A kernel that has just finished.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct KernelRun<'a> {
     /// Its position among the kernels of a run.
     pub index: usize,
@@ -24,13 +25,40 @@ pub struct KernelRun<'a> {
     pub argument: &'a dyn Fn(usize) -> Option<&'a [u8]>,
 }
 
+impl<'a> KernelRun<'a> {
+    /// For an [`Executable`] to show its [observer](Probe::observer).
+    pub fn new(
+        index: usize,
+        name: &'a str,
+        elapsed: Duration,
+        argument: &'a dyn Fn(usize) -> Option<&'a [u8]>,
+    ) -> Self {
+        Self { index, name, elapsed, argument }
+    }
+}
+
 /// What to record of a run. The default is nothing that costs time.
 #[derive(Default)]
+#[non_exhaustive]
 pub struct Probe<'a> {
     /// Is called after each kernel.
     pub observer: Option<Observer<'a>>,
     /// Whether to fill [`RunReport::timelines`].
     pub timeline: bool,
+}
+
+impl<'a> Probe<'a> {
+    /// Sets [`Self::observer`].
+    #[must_use]
+    pub fn with_observer(self, observer: Option<Observer<'a>>) -> Self {
+        Self { observer, ..self }
+    }
+
+    /// Sets [`Self::timeline`].
+    #[must_use]
+    pub fn with_timeline(self, timeline: bool) -> Self {
+        Self { timeline, ..self }
+    }
 }
 
 /// An input whose next value is an output, both by their positions in the signature.

@@ -23,6 +23,7 @@ const CHECKSUM_BYTES: usize = size_of::<Digest>();
 ///
 /// The code may be native, so a module is to be trusted as a program is.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct CompiledModule {
     /// The target's name, such as `host`.
     pub target: String,
@@ -39,6 +40,7 @@ pub struct CompiledModule {
     /// What its maker says of it, such as a layer's sizes. Profiles and sweeps repeat it.
     pub description: BTreeMap<String, String>,
     /// If the model is split between targets, the module of each part, for [`Partitioned`](crate::Partitioned).
+    #[doc(hidden)]
     pub parts: Vec<CompiledModule>,
     /// Whatever else is known of it, by name. Running needs none of it.
     pub metadata: BTreeMap<String, Vec<u8>>,
@@ -46,15 +48,24 @@ pub struct CompiledModule {
 
 impl CompiledModule {
     /// What every module file starts with.
+    #[doc(hidden)]
     pub const MAGIC: [u8; 8] = *b"\x89DNN\r\n\x1a\n";
 
     /// The version of the file format, which `docs/deploying.md` describes.
+    #[doc(hidden)]
     pub const VERSION: u64 = 1;
 
     /// The entry of [`Self::metadata`] that says, in JSON, what each kernel computes and how.
+    #[doc(hidden)]
     pub const REPORT: &str = "report";
 
+    /// A module for a target. The code should start with a version of its own, since modules are kept for long.
+    pub fn new(target: &str, signature: Signature, code: Vec<Vec<u8>>, constants: Vec<Tensor>) -> Self {
+        Self { target: target.into(), signature, code, constants, ..Self::default() }
+    }
+
     /// The name of the first of these inputs that has another value than the code was compiled for.
+    #[doc(hidden)]
     pub fn first_mismatch<'a>(&self, inputs: &'a [(String, Tensor)]) -> Option<&'a str> {
         let differs = |(name, tensor): &&(String, Tensor)| {
             self.fixed_inputs.iter().any(|(fixed, value)| fixed == name && value != tensor)
@@ -72,6 +83,7 @@ impl CompiledModule {
     }
 
     /// The checksum that a file claims to have, which tells modules apart without reading them.
+    #[doc(hidden)]
     pub fn checksum(path: impl AsRef<Path>) -> io::Result<Digest> {
         let file = open(path.as_ref())?;
         read_checksum(&file, read_header(&file)?.1)
@@ -83,6 +95,7 @@ impl CompiledModule {
     }
 
     /// Writes what [`Self::save`] puts in a file.
+    #[doc(hidden)]
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let (index, blobs) = Index::encode(self);
         let words = [Self::VERSION, index.len() as u64, file_bytes(&index, &blobs)];
@@ -105,6 +118,7 @@ impl CompiledModule {
     }
 
     /// As [`Self::load`], from a file that is open.
+    #[doc(hidden)]
     pub fn read(file: &File) -> io::Result<Self> {
         let (index_bytes, body) = read_header(file)?;
         if read_checksum(file, body)? != Digest::of_file(file, body as u64)? {

@@ -4,6 +4,7 @@ mod executable;
 
 use std::fmt;
 
+use dnnc_tensor::TensorError;
 use serde::{Deserialize, Serialize};
 
 pub use self::executable::Partitioned;
@@ -27,6 +28,7 @@ pub struct Partition {
 
 /// What a target has left to the host, and the copies that come of that.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Fallback {
     /// How many kernels run on the host.
     pub host_kernels: usize,
@@ -38,6 +40,7 @@ pub struct Fallback {
 
 /// Some ops that a target does not run. It displays as a sentence for the user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Refusal {
     /// The name that they have in the IR.
     pub op: String,
@@ -49,6 +52,7 @@ pub struct Refusal {
 
 /// The copy of a tensor to or from a device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Transfer {
     /// The part that takes or gives it.
     pub part: usize,
@@ -120,6 +124,20 @@ impl Partition {
             true => Ok(()),
             false => Err(PartitionError("the parts do not give the model's outputs".into())),
         }
+    }
+}
+
+impl Refusal {
+    #[doc(hidden)]
+    pub fn new(op: String, nodes: Vec<String>, reason: String) -> Self {
+        Self { op, nodes, reason }
+    }
+}
+
+impl Transfer {
+    #[doc(hidden)]
+    pub fn new(part: usize, direction: Direction, tensor: TensorSpec) -> Result<Self, TensorError> {
+        Ok(Self { part, direction, bytes: tensor.bytes()?, tensor })
     }
 }
 

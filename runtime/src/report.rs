@@ -8,6 +8,7 @@ use crate::trace::Timeline;
 
 /// What a run cost. A target fills in what it knows; the default says nothing, and allocates nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct RunReport {
     /// The name of the device, if the host did not run it all.
     pub device: Option<String>,
@@ -25,6 +26,7 @@ pub struct RunReport {
 
 /// What a cycle simulator counted. None of it is a measurement of hardware.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Simulation {
     /// From start to end.
     pub cycles: u64,
@@ -40,6 +42,7 @@ pub struct Simulation {
 
 /// One layer of a [`Simulation`].
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Layer {
     /// Its kernel's name.
     pub name: String,
@@ -55,6 +58,7 @@ pub struct Layer {
 
 /// Something that a simulator counts, in a form that can be added up over layers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Counter {
     /// A number of bytes, cycles or the like.
     Count(u64),
@@ -67,7 +71,46 @@ pub enum Counter {
     },
 }
 
+impl RunReport {
+    /// The report of a cycle simulator.
+    pub fn simulated(simulation: Simulation, timeline: Option<Timeline>) -> Self {
+        Self { simulation: Some(simulation), timelines: Vec::from_iter(timeline), ..Self::default() }
+    }
+
+    /// Sets [`Self::device`].
+    #[must_use]
+    pub fn on_device(self, name: impl Into<String>) -> Self {
+        Self { device: Some(name.into()), ..self }
+    }
+}
+
+impl Layer {
+    /// A layer with no other counters.
+    pub fn new(name: impl Into<String>, nodes: &[String], cycles: u64, macs: u64) -> Self {
+        Self { name: name.into(), nodes: nodes.to_vec(), cycles, macs, counters: Vec::new() }
+    }
+
+    /// Adds to [`Self::counters`].
+    #[must_use]
+    pub fn with_counters(mut self, counters: impl IntoIterator<Item = (impl Into<String>, Counter)>) -> Self {
+        self.counters.extend(counters.into_iter().map(|(name, counter)| (name.into(), counter)));
+        self
+    }
+}
+
 impl Simulation {
+    /// The start of a run, on a device that can do so many multiply-accumulates in a cycle.
+    pub fn new(peak_macs: u64) -> Self {
+        Self { peak_macs, ..Self::default() }
+    }
+
+    /// Adds the next layer, and its cycles and multiply-accumulates.
+    pub fn push(&mut self, layer: Layer) {
+        self.cycles = self.cycles.saturating_add(layer.cycles);
+        self.macs = self.macs.saturating_add(layer.macs);
+        self.layers.push(layer);
+    }
+
     /// The share of the device's peak that the model's own work takes, from 0 to 1.
     pub fn utilization(&self) -> f64 {
         self.share_of_peak(self.macs, self.cycles)

@@ -22,6 +22,7 @@ pub struct Timeline {
 
 /// The unit of a [`Timeline`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Clock {
     /// Measured time.
     Nanoseconds,

@@ -9,6 +9,7 @@ use crate::{Error, Result};
 
 /// What was compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Subject {
     /// The result of a kernel.
     Kernel {

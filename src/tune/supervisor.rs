@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use dnnc_ir::Module;
 use dnnc_measure::runner::{Entrant, Verdict, WorkerError};
 use dnnc_passes::tune::{Failure, Measure, Trial};
-use dnnc_runtime::{CompiledModule, LoadOptions};
+use dnnc_runtime::LoadOptions;
 
 use super::candidate::{Data, Fill, compile};
 use super::station::{Program, Setback, Station};
@@ -117,10 +117,8 @@ impl Supervisor {
         let (mut first, budget) = (Err(Failure::Refused), self.budget);
         for fill in Fill::ALL {
             let data = Rc::new(fill.data(module, weights).map_err(|_| Failure::Refused)?);
-            let module = CompiledModule {
-                sample: data.inputs.clone(),
-                ..compile(&self.compiler, module.clone(), &data)?
-            };
+            let mut module = compile(&self.compiler, module.clone(), &data)?;
+            module.sample = data.inputs.clone();
             let program = Arc::new(Program { module, options: self.options(), reference: None });
             let station = self.stations.first_mut().ok_or(Failure::OutOfTime)?;
             match station.load(&program, &|| budget.limit()).map_err(|setback| self.blame(0, setback)) {
@@ -143,13 +141,13 @@ impl Supervisor {
         match setback {
             Setback::Wrong => Failure::Wrong,
             Setback::Worker(WorkerError::Refused(_)) => Failure::Refused,
-            Setback::Worker(WorkerError::Broken(_)) => Failure::Crashed,
             Setback::Worker(WorkerError::TimedOut(_)) | Setback::NoWorker(WorkerError::TimedOut(_))
                 if self.budget.limit().is_zero() =>
             {
                 Failure::OutOfTime
             }
             Setback::Worker(WorkerError::TimedOut(_)) => Failure::Hung,
+            Setback::Worker(_) => Failure::Crashed,
             Setback::NoWorker(_) => {
                 self.lost.push(self.stations.remove(station).error(setback));
                 Failure::OutOfTime

@@ -56,7 +56,7 @@ impl Whole {
         station: &mut Station,
         duration: Duration,
     ) -> Result<(Duration, HashMap<String, f64>)> {
-        let times = self.time(station, Bench { duration, kernels: true })?;
+        let times = self.time(station, Bench::new(duration).with_kernels(true))?;
         Ok((
             median_run(&times),
             times.kernels.into_iter().map(|kernel| (kernel.name, kernel.time.min_ms / 1e3)).collect(),
@@ -64,7 +64,7 @@ impl Whole {
     }
 
     fn take_turn(&self, station: &mut Station) -> Result<Duration> {
-        Ok(median_run(&self.time(station, Bench { duration: TURN, kernels: false })?))
+        Ok(median_run(&self.time(station, Bench::new(TURN))?))
     }
 
     fn time(&self, station: &mut Station, bench: Bench) -> Result<Times> {

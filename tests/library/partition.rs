@@ -173,7 +173,7 @@ fn the_reports_of_the_parts_are_summed() {
     assert_eq!(Vec::from_iter(device.spans.iter().map(|span| span.start)), [0, CYCLES, 2 * CYCLES]);
     assert_eq!(host.spans.len(), 2);
 
-    let bench = Bench { duration: Duration::ZERO, kernels: true };
+    let bench = Bench::new(Duration::ZERO).with_kernels(true);
     let timing = Session::new(model(BRANCHES), &options).unwrap().bench(&[], bench).unwrap();
     let (times, twice) = (timing.times, (2 * TIME).as_secs_f64() * 1e3);
     assert!(times.run.median_ms > twice);

@@ -78,11 +78,18 @@ impl Backend for Picky {
 
     fn compile(&self, module: &Module, options: &TargetOptions) -> Result<CompiledModule> {
         self.compiled.fetch_add(1, Ordering::Relaxed);
-        Ok(CompiledModule { target: "picky".into(), ..HostBackend.compile(module, options)? })
+        let mut compiled = HostBackend.compile(module, options)?;
+        compiled.target = "picky".into();
+        Ok(compiled)
     }
 
-    fn load_compiled(&self, module: CompiledModule, context: &LoadContext) -> Result<Box<dyn Executable>> {
-        let host = HostBackend.load_compiled(CompiledModule { target: "host".into(), ..module }, context)?;
+    fn load_compiled(
+        &self,
+        mut module: CompiledModule,
+        context: &LoadContext,
+    ) -> Result<Box<dyn Executable>> {
+        module.target = "host".into();
+        let host = HostBackend.load_compiled(module, context)?;
         Ok(Box::new(Pretender { host, counts_cycles: context.simulator == Simulator::Cycle }))
     }
 }
@@ -127,28 +134,18 @@ impl Executable for Pretender {
         outputs: &mut [Tensor],
         mut probe: Probe<'_>,
     ) -> Result<RunReport, RunError> {
-        let (mut simulation, mut spans) = (Simulation { peak_macs: 4, ..Simulation::default() }, Vec::new());
+        let (mut simulation, mut spans) = (Simulation::new(4), Vec::new());
         self.host.run_observed(inputs, outputs, &mut |kernel: KernelRun<'_>| {
             spans.push(Span::new("array", kernel.name, simulation.cycles, CYCLES));
-            let counters = vec![("dma_bytes".into(), Counter::Count(64))];
-            simulation.layers.push(Layer {
-                name: kernel.name.into(),
-                cycles: CYCLES,
-                macs: CYCLES,
-                counters,
-                ..Layer::default()
-            });
-            (simulation.cycles, simulation.macs) = (simulation.cycles + CYCLES, simulation.macs + CYCLES);
+            let counters = [("dma_bytes", Counter::Count(64))];
+            simulation.push(Layer::new(kernel.name, &[], CYCLES, CYCLES).with_counters(counters));
             probe.observer.iter_mut().for_each(|observer| observer(kernel));
         })?;
         let timeline = Timeline { name: "picky".into(), clock: Clock::Cycles, spans };
-        Ok(RunReport {
-            device: Some("Picky 1".into()),
-            device_time: Some(TIME),
-            transfer_time: Some(TIME),
-            simulation: self.counts_cycles.then_some(simulation),
-            timelines: probe.timeline.then_some(timeline).into_iter().collect(),
-            ..RunReport::default()
-        })
+        let mut report = RunReport::default().on_device("Picky 1");
+        (report.device_time, report.transfer_time) = (Some(TIME), Some(TIME));
+        report.simulation = self.counts_cycles.then_some(simulation);
+        report.timelines.extend(probe.timeline.then_some(timeline));
+        Ok(report)
     }
 }

@@ -71,7 +71,7 @@ fn one_session_runs_batches_of_1_3_and_8_from_several_threads() -> Result {
             }
         });
         // A variant that had been compiled anew would have a time of its own.
-        let brief = Bench { duration: Duration::ZERO, kernels: false };
+        let brief = Bench::new(Duration::ZERO);
         let compile_time = || session.bench(&[("x", &rows(3).0)], brief).map(|timing| timing.compile);
         assert_eq!(compile_time()?, compile_time()?);
     }

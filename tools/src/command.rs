@@ -80,7 +80,7 @@ fn execute(command: &ModelCommand, worker: &Runner) -> Result<Reply> {
             run::run(model, &inputs, options, request)
         }
         ModelCommand::Bench { seconds, kernels, .. } => {
-            bench::bench(model, &inputs, &options, dnnc::Bench { duration: *seconds, kernels: *kernels })
+            bench::bench(model, &inputs, &options, dnnc::Bench::new(*seconds).with_kernels(*kernels))
         }
         ModelCommand::Profile { profile, .. } => profile.run(&common.model, model, &inputs, &options),
         ModelCommand::Inspect { plan, .. } => inspect::inspect(model, &inputs, &options, plan.as_deref()),

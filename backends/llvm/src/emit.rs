@@ -129,6 +129,7 @@ impl<'c> Emitter<'c> {
             DType::I64 | DType::U64 => self.context.i64_type().into(),
             DType::F32 => self.context.f32_type().into(),
             DType::F64 => self.context.f64_type().into(),
+            other => unreachable!("{other} needs a type of register here"),
         };
         repeated(element, form.width())
     }

@@ -53,6 +53,7 @@ pub(crate) fn type_name(dtype: DType) -> &'static str {
         DType::U64 => "ulong",
         F32 => "float",
         F64 => "double",
+        other => unreachable!("{other} needs a name in C here"),
     }
 }
 

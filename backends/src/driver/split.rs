@@ -49,8 +49,7 @@ impl Split {
 fn add_transfers(fallback: &mut Fallback, part: usize, Signature { inputs, outputs }: Signature) -> Result {
     for (direction, tensors) in [(Direction::ToDevice, inputs), (Direction::ToHost, outputs)] {
         for tensor in tensors {
-            let bytes = tensor.bytes().map_err(unplaced)?;
-            fallback.transfers.push(Transfer { part, direction, tensor, bytes });
+            fallback.transfers.push(Transfer::new(part, direction, tensor).map_err(unplaced)?);
         }
     }
     Ok(())
@@ -71,7 +70,7 @@ fn add_refusals(fallback: &mut Fallback, part: &Part, contents: &Module) -> Resu
                     nodes.into_iter().filter(|node| !known.nodes.contains(node)).collect();
                 known.nodes.extend(more);
             }
-            None => fallback.refusals.push(Refusal { op, nodes, reason }),
+            None => fallback.refusals.push(Refusal::new(op, nodes, reason)),
         }
     }
     Ok(())

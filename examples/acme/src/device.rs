@@ -5,10 +5,11 @@ mod simulate;
 
 use std::sync::Arc;
 
+use dnnc::DType;
 use dnnc::extend::backend::{Backend, LoadContext};
 use dnnc::extend::dialects::scalar::{Combiner, Function};
 use dnnc::extend::dialects::tensor::Layout;
-use dnnc::extend::ir::{DType, Module, OpRef, PassCall, Result, TensorType, Verdict};
+use dnnc::extend::ir::{Module, OpRef, PassCall, Result, TensorType, Verdict};
 use dnnc::extend::passes::accel::{self, Accelerator, Dma, MatrixUnit, Memory, VectorUnit};
 use dnnc::extend::passes::stage::Stages;
 use dnnc::extend::passes::{Level, PipelineOptions, Plan, Support, Target, TargetOptions, TargetRule};

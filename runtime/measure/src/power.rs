@@ -37,6 +37,7 @@ pub struct Pace {
 
 /// What a [`Meter`] shows.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Reading {
     /// The energy since some fixed time. It never falls, but may rise in coarse steps.
     Joules(f64),
@@ -45,12 +46,13 @@ pub enum Reading {
 }
 
 /// A meter, or why there is none.
-pub type Found = Result<Box<dyn Meter>, String>;
+pub(crate) type Found = Result<Box<dyn Meter>, String>;
 
 /// Which of the built-in meters to use. It parses from `auto`, `none`, `rapl[:ZONE]`, `nvml[:INDEX]` and
 /// `hwmon[:SENSOR]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Choice {
     /// NVML for a GPU; for a CPU, RAPL, or else the one hwmon sensor that there is.
     #[default]
@@ -83,7 +85,7 @@ impl FromStr for Choice {
 
 impl Choice {
     /// Opens the meter for a device. `sysfs` is where that file system is mounted.
-    pub fn open(&self, device: &Device, sysfs: &Path) -> Found {
+    pub(crate) fn open(&self, device: &Device, sysfs: &Path) -> Found {
         match (self, device) {
             (Self::None, _) => Err("no meter was asked for".into()),
             (_, Device::Simulator { .. }) => Err("a simulated device draws no power to measure".into()),
@@ -93,6 +95,7 @@ impl Choice {
             (Self::Auto, Device::Gpu { .. }) => nvml::open(device, None),
             (Self::Auto, Device::Cpu) => rapl::open(sysfs, None)
                 .or_else(|first| hwmon::open(sysfs, None).map_err(|second| format!("{first}; {second}"))),
+            (Self::Auto, _) => Err("no meter is known for this kind of device".into()),
         }
     }
 }

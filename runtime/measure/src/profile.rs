@@ -93,11 +93,21 @@ impl Subject {
     /// Measures the loaded module.
     pub fn profile(self, executable: &dyn Executable, settings: &Settings) -> Result<Profile, Error> {
         let meter = settings.meter.open(&executable.device(), &settings.sysfs);
-        self.profile_with(executable, settings, meter)
+        self.measure(executable, settings, meter)
     }
 
     /// The same with a meter of one's own.
     pub fn profile_with(
+        self,
+        executable: &dyn Executable,
+        settings: &Settings,
+        meter: Box<dyn Meter>,
+    ) -> Result<Profile, Error> {
+        // Only a meter that is chosen by the device is known to leave out the host.
+        self.measure(executable, &Settings { meter: Choice::None, ..settings.clone() }, Ok(meter))
+    }
+
+    fn measure(
         self,
         executable: &dyn Executable,
         settings: &Settings,

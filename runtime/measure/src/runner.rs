@@ -33,8 +33,9 @@ pub struct Runner {
     open: Arc<dyn Fn() -> io::Result<Connection> + Send + Sync>,
 }
 
-/// Why a [`Worker`] gave no result. It can be asked again only after [`WorkerError::Refused`].
+/// Why a worker gave no result. It can be asked again only after [`WorkerError::Refused`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum WorkerError {
     /// It could not do what was asked, and says why.
     #[error("{0}")]
@@ -69,11 +70,13 @@ impl Runner {
     }
 
     /// Starts a worker, and waits until it has answered.
+    #[doc(hidden)]
     pub fn start(&self) -> Result<Worker, WorkerError> {
         self.start_within(START)
     }
 
     /// As [`Runner::start`], with less patience.
+    #[doc(hidden)]
     pub fn start_within(&self, limit: Duration) -> Result<Worker, WorkerError> {
         let mut connection =
             (self.open)().map_err(|cause| WorkerError::Broken(format!("it cannot be started: {cause}")))?;
@@ -88,6 +91,7 @@ impl Runner {
     }
 
     /// Names this runner as the place of an error.
+    #[doc(hidden)]
     pub fn blame(&self, cause: WorkerError) -> Error {
         Error::Runner { runner: self.name.clone(), cause }
     }

@@ -3,6 +3,7 @@
 mod results;
 
 use std::collections::VecDeque;
+use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
@@ -28,8 +29,10 @@ pub struct Sweep {
     pub timeout: Duration,
     /// Whether to measure again the modules whose lines say that they failed.
     pub retry_failed: bool,
-    /// How each module is loaded.
-    pub options: LoadOptions,
+    /// How many threads work on the host; by default, the cores that a worker may use.
+    pub threads: Option<NonZeroUsize>,
+    /// Which device to use, for a target that has several.
+    pub device: Option<String>,
     /// How each module is measured.
     pub settings: Settings,
 }
@@ -60,11 +63,15 @@ struct Job {
 impl Sweep {
     /// A sweep that times each module for 0.2 s, and gives it five minutes in all.
     pub fn new(runners: Vec<Runner>) -> Self {
-        let (options, settings) = (
-            LoadOptions::default(),
-            Settings { duration: Duration::from_millis(200), ..Settings::default() },
-        );
-        Self { runners, timeout: Duration::from_secs(300), retry_failed: false, options, settings }
+        let settings = Settings { duration: Duration::from_millis(200), ..Settings::default() };
+        Self {
+            runners,
+            timeout: Duration::from_secs(300),
+            retry_failed: false,
+            threads: None,
+            device: None,
+            settings,
+        }
     }
 
     /// Adds a line to `results` for each `.dnn` file of `folder` that has none, and tells `progress` after each.
@@ -164,9 +171,11 @@ impl Sweep {
             Ok(module) => module,
             Err(error) => return Ok(record(Default::default(), Err(error.to_string()))),
         };
+        let options =
+            LoadOptions { threads: self.threads, device: self.device.clone(), ..LoadOptions::default() };
         let mut attempt = || {
             let mut worker = fresh.take().map_or_else(|| runner.start(), Ok)?;
-            let outcome = worker.profile(&module, &self.options, &self.settings, self.timeout);
+            let outcome = worker.profile(&module, &options, &self.settings, self.timeout);
             drop(worker);
             // The module is to blame only if the runner still works: it may be the machine that has gone.
             if matches!(outcome, Err(WorkerError::Broken(_) | WorkerError::TimedOut(_))) {

@@ -13,6 +13,7 @@ const MIN_RUNS: usize = 3;
 
 /// What to time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Bench {
     /// For about how long to run.
     pub duration: Duration,
@@ -20,7 +21,20 @@ pub struct Bench {
     pub kernels: bool,
 }
 
-/// What [`Workload::time`] finds.
+impl Bench {
+    /// Times whole runs for about that long.
+    pub fn new(duration: Duration) -> Self {
+        Self { duration, kernels: false }
+    }
+
+    /// Sets [`Self::kernels`].
+    #[must_use]
+    pub fn with_kernels(self, kernels: bool) -> Self {
+        Self { kernels, ..self }
+    }
+}
+
+/// The times of warm runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Times {
@@ -30,6 +44,8 @@ pub struct Times {
     pub transfer: Option<Spread>,
     /// The kernels, in the order of a run, if they were asked for.
     pub kernels: Vec<KernelTime>,
+    /// Whether a simulator ran it. These times are then the simulator's own, and say nothing of the device.
+    pub simulated: bool,
     /// The report of the last run. It does not cross to another process.
     #[serde(skip)]
     pub report: RunReport,
@@ -99,7 +115,7 @@ impl<'a> Workload<'a> {
             }
             let observer = is_simulated.then_some(&mut observe as _).filter(|_| with_kernels);
             let start = Instant::now();
-            let report = executable.run_with(&inputs, outputs, Probe { observer, ..Probe::default() })?;
+            let report = executable.run_with(&inputs, outputs, Probe::default().with_observer(observer))?;
             runs.add(report.device_time.unwrap_or_else(|| start.elapsed()));
             report.transfer_time.into_iter().for_each(|time| transfers.add(time));
             if is_simulated || runs.count() >= least && began.elapsed() >= duration {
@@ -113,6 +129,7 @@ impl<'a> Workload<'a> {
             run: runs.spread().unwrap_or_default(),
             transfer: transfers.spread(),
             kernels: kernels.collect(),
+            simulated: is_simulated,
             report,
         })
     }

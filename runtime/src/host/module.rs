@@ -38,7 +38,7 @@ impl From<Program> for CompiledModule {
         } = program;
         let plan = Plan { arena_bytes, scratch_bytes, in_place, cpu_features, messages, kernels };
         let code = [versioned::encode(VERSION, &plan)].into_iter().chain(objects).collect();
-        Self { target: TARGET.into(), signature, code, constants, ..Self::default() }
+        Self::new(TARGET, signature, code, constants)
     }
 }
 

@@ -64,7 +64,7 @@ pub enum Space {
     Input(usize),
     /// An output, by its position in the signature.
     Output(usize),
-    /// One of [`Program::constants`].
+    /// A constant, by its position among those of the program.
     Constant(usize),
     /// The arena.
     Arena,
@@ -123,6 +123,7 @@ impl Kernel {
 
 impl Argument {
     /// Checks that it lies within its space, in a program with that signature, those constants and that arena.
+    #[doc(hidden)]
     pub fn check(
         self,
         signature: &Signature,

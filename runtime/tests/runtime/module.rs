@@ -14,24 +14,16 @@ fn ramp(len: usize) -> Tensor {
 }
 
 fn sample() -> CompiledModule {
-    CompiledModule {
-        parts: vec![CompiledModule {
-            target: "inner".into(),
-            code: vec![b"a part".into()],
-            ..Default::default()
-        }],
-        target: "elsewhere".into(),
-        signature: Signature {
-            inputs: vec![TensorSpec::new("x \"\n", DType::BF16, &[2, 0])],
-            outputs: vec![],
-        },
-        fixed_inputs: vec![("shape".into(), Tensor::from_slice(&[2], &[3i64, 4]).unwrap())],
-        code: vec![vec![], vec![1, 2, 3]],
-        constants: vec![ramp(5), ramp(0)],
-        sample: vec![("x".into(), ramp(3))],
-        description: [("layer".into(), "conv \"1\"".into())].into(),
-        metadata: [("note".into(), b"anything".to_vec())].into(),
-    }
+    let signature =
+        Signature { inputs: vec![TensorSpec::new("x \"\n", DType::BF16, &[2, 0])], outputs: vec![] };
+    let mut module =
+        CompiledModule::new("elsewhere", signature, vec![vec![], vec![1, 2, 3]], vec![ramp(5), ramp(0)]);
+    module.parts = vec![CompiledModule::new("inner", Signature::default(), vec![b"a part".into()], vec![])];
+    module.fixed_inputs = vec![("shape".into(), Tensor::from_slice(&[2], &[3i64, 4]).unwrap())];
+    module.sample = vec![("x".into(), ramp(3))];
+    module.description = [("layer".into(), "conv \"1\"".into())].into();
+    module.metadata = [("note".into(), b"anything".to_vec())].into();
+    module
 }
 
 fn bytes_of(module: &CompiledModule) -> Vec<u8> {
@@ -50,7 +42,9 @@ fn read(bytes: &[u8]) -> Result<CompiledModule, String> {
 
 /// The sample, with some text of its index replaced by other text of that length, and the right checksum.
 fn with_index(old: &str, new: &str) -> Vec<u8> {
-    let mut bytes = bytes_of(&CompiledModule { parts: Vec::new(), ..sample() });
+    let mut module = sample();
+    module.parts.clear();
+    let mut bytes = bytes_of(&module);
     let at = bytes.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
     bytes[at..][..old.len()].copy_from_slice(new.as_bytes());
     let (body, checksum) = bytes.split_last_chunk_mut().unwrap();

@@ -96,7 +96,7 @@ impl Sweep {
     ) -> PyResult<Self> {
         let mut sweep = sweep::Sweep::new(Way::all(runners));
         (sweep.settings, sweep.timeout) = (settings(seconds, meter)?, duration(timeout)?);
-        (sweep.retry_failed, sweep.options.threads, sweep.options.device) = (retry_failed, threads, device);
+        (sweep.retry_failed, sweep.threads, sweep.device) = (retry_failed, threads, device);
         Ok(Self(sweep))
     }
 

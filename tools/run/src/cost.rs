@@ -35,7 +35,7 @@ pub fn reply(report: &RunReport) -> Reply {
 }
 
 /// Which nodes run on the host and why, and what is copied because of that.
-pub fn fallback(Fallback { host_kernels, refusals, transfers }: &Fallback) -> Reply {
+pub fn fallback(Fallback { host_kernels, refusals, transfers, .. }: &Fallback) -> Reply {
     let mut text: String = refusals.iter().map(|refusal| printable(refusal) + "\n").collect();
     if *host_kernels > 0 {
         let bytes =
@@ -45,7 +45,7 @@ pub fn fallback(Fallback { host_kernels, refusals, transfers }: &Fallback) -> Re
             "{host_kernels} kernel(s) on the host; {there} bytes go to the device, and {back} come back\n"
         );
     }
-    let transfer = |Transfer { part, direction, tensor, bytes }: &Transfer| json!({ "name": tensor.name, "part": part, "direction": direction, "bytes": bytes });
+    let transfer = |Transfer { part, direction, tensor, bytes, .. }: &Transfer| json!({ "name": tensor.name, "part": part, "direction": direction, "bytes": bytes });
     let transfers = Value::from_iter(transfers.iter().map(transfer));
     Reply {
         text,
@@ -68,7 +68,7 @@ fn simulation_text(simulation: &Simulation) -> String {
     let totals = simulation.totals();
     let cell = |counter: Counter| match counter {
         Counter::Count(count) => count.to_string(),
-        Counter::Share { .. } => percent(counter.value()),
+        _ => percent(counter.value()),
     };
     let heading = ["layer (simulated)", "cycles", "macs", "utilization"].into_iter();
     let mut rows = vec![heading.chain(totals.iter().map(|(name, _)| *name)).map(String::from).collect()];
@@ -88,7 +88,7 @@ fn simulation_text(simulation: &Simulation) -> String {
 pub fn simulation_json(simulation: &Simulation) -> Value {
     let number = |counter: Counter| match counter {
         Counter::Count(count) => json!(count),
-        Counter::Share { .. } => json!(counter.value()),
+        _ => json!(counter.value()),
     };
     let layer = |layer: &Layer| {
         json!({

@@ -110,7 +110,7 @@ fn main() -> ExitCode {
         Some(Command::Serve) => return runner::serve(usage),
         Some(Command::Run(arguments)) => (run(arguments), arguments.common.json),
         Some(Command::Bench { seconds, kernels, common }) => {
-            (bench(common, Bench { duration: *seconds, kernels: *kernels }), common.json)
+            (bench(common, Bench::new(*seconds).with_kernels(*kernels)), common.json)
         }
         Some(Command::Profile { measuring, forms, common }) => {
             (profile(common, measuring, forms), common.json)

@@ -77,6 +77,10 @@ impl Reply {
             "median {median:.4} ms, fastest {fastest:.4} ms, of {runs} runs; {verb} in {ready:.0} ms\n"
         );
         let mut json = json!({ "median_ms": median, "min_ms": fastest, "runs": runs, key: ready });
+        if times.simulated {
+            text += "that is the simulator's own wall time, not the device's";
+            text += if times.report.simulation.is_some() { "\n" } else { "; `run --sim sc` counts cycles\n" };
+        }
         if let Some(transfer) = times.transfer.map(|time| time.median_ms) {
             text += &format!("copies to and from the device take {transfer:.4} ms more\n");
             json["transfer_ms"] = transfer.into();

@@ -66,7 +66,8 @@ impl SweepCommand {
     /// Sweeps, with a bar on a terminal, through the `local` runner unless others were named.
     pub fn run(&self, local: &Runner) -> Result<Reply, Error> {
         let mut sweep = Sweep::new(self.runners.or(local));
-        (sweep.retry_failed, sweep.options) = (self.retry_failed, self.loading.options());
+        let LoadOptions { threads, device, .. } = self.loading.options();
+        (sweep.retry_failed, sweep.threads, sweep.device) = (self.retry_failed, threads, device);
         (sweep.timeout, sweep.settings) =
             (self.timeout.unwrap_or(sweep.timeout), self.measuring.over(sweep.settings));
         let bar = ProgressBar::no_length();

@@ -1,8 +1,8 @@
 //! `dnnc devices`.
 
 use dnn_run::{Reply, printable};
-use dnnc::opencl::Device;
 use dnnc::{Result, RunError};
+use dnnc_opencl_device::Device;
 use serde_json::json;
 
 pub fn devices() -> Result<Reply> {

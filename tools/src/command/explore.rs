@@ -6,8 +6,8 @@ use std::path::Path;
 
 use dnn_run::cost::{percent, simulation_json, table};
 use dnn_run::{Reply, printable};
-use dnnc::files::write_whole;
 use dnnc::{Explored, Inputs, Model, Options, Result, Simulated, Variation};
+use dnnc_runtime::files::write_whole;
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 

@@ -29,10 +29,12 @@ fn reply(report: &Report) -> Reply {
         lines.extend(describe(kernel));
     }
     lines.push(String::new());
-    lines.extend(report.fallback.transfers.iter().map(|Transfer { part, direction, tensor, bytes }| {
-        let way = if *direction == Direction::ToDevice { "to" } else { "from" };
-        format!("transfer {way} part{part}: {}, {tensor}, {}", tensor.name, size(*bytes))
-    }));
+    lines.extend(report.fallback.transfers.iter().map(
+        |Transfer { part, direction, tensor, bytes, .. }| {
+            let way = if *direction == Direction::ToDevice { "to" } else { "from" };
+            format!("transfer {way} part{part}: {}, {tensor}, {}", tensor.name, size(*bytes))
+        },
+    ));
     lines.push(format!(
         "{} kernel(s) on {}; weights {}; arena {}, for at most {} alive at once",
         report.kernels.iter().filter(|kernel| kernel.target == report.target).count(),

@@ -188,6 +188,18 @@ fn bench_times_the_kernels_that_inspect_lists() {
 }
 
 #[test]
+fn bench_says_when_its_time_is_a_simulators() {
+    let folder = Folder::new();
+    for (target, is_simulated) in
+        [("nnpu", true), ("nnpu --sim sc", true), ("sparse-train", true), ("host", false)]
+    {
+        let text = folder.transcript(&[&format!("bench cnn.mlir --seconds 0 --target {target}")]);
+        assert!(text.contains("median"), "{text}");
+        assert_eq!(text.contains("the simulator's own wall time"), is_simulated, "{text}");
+    }
+}
+
+#[test]
 fn what_compile_writes_runs_again() {
     let folder = Folder::new();
     let expected = folder.run("run layer.mlir -i in.npz");

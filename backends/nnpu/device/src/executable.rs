@@ -84,7 +84,7 @@ impl Executable for NnpuExecutable {
             while let Some(observer) = probe.observer.as_mut().filter(|_| observed < layer) {
                 let Layer { name, arguments, .. } = &image.layers[observed];
                 let argument = &|position: usize| machine.host(arguments.get(position)?);
-                observer(KernelRun { index: observed, name, elapsed: since.elapsed(), argument });
+                observer(KernelRun::new(observed, name, since.elapsed(), argument));
                 (observed, since) = (observed + 1, Instant::now());
             }
             if next.is_none() {
@@ -96,6 +96,6 @@ impl Executable for NnpuExecutable {
             }
         }
         machine.deliver(outputs).map_err(|fault| self.fault(&fault))?;
-        Ok(RunReport { device: Some(self.name()), ..timing.map(Timing::finish).unwrap_or_default() })
+        Ok(timing.map(Timing::finish).unwrap_or_default().on_device(self.name()))
     }
 }

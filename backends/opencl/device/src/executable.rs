@@ -216,7 +216,7 @@ impl OpenClExecutable {
                 });
                 copy.as_deref().ok()
             };
-            observer(KernelRun { index, name: &kernel.name, elapsed, argument });
+            observer(KernelRun::new(index, &kernel.name, elapsed, argument));
             for (&Argument { space, offset, bytes }, copy) in kernel.arguments.iter().zip(copies) {
                 if let Some(copy) = copy.into_inner() {
                     spare.borrow_mut().insert((space, offset, bytes), copy?);
@@ -258,17 +258,14 @@ impl Executable for OpenClExecutable {
                 output.bytes_mut().expect("a prepared output shares its data with no other"),
             )?;
         }
-        Ok(RunReport {
-            transfer_time: Some(copying_in + start.elapsed()),
-            device_time: Some(device_time),
-            timelines: Vec::from_iter(wants_timeline.then(|| Timeline {
-                name: name.clone(),
-                clock: Clock::Nanoseconds,
-                spans,
-            })),
-            device: Some(name),
-            ..RunReport::default()
-        })
+        let mut report = RunReport::default().on_device(&name);
+        (report.device_time, report.transfer_time) = (Some(device_time), Some(copying_in + start.elapsed()));
+        report.timelines.extend(wants_timeline.then_some(Timeline {
+            name,
+            clock: Clock::Nanoseconds,
+            spans,
+        }));
+        Ok(report)
     }
 
     fn device(&self) -> dnnc_runtime::Device {
@@ -282,7 +279,7 @@ impl Executable for OpenClExecutable {
     }
 
     fn peak(&self, limit: Limit) -> Option<f64> {
-        peak::measure(&self.state.lock().unwrap_or_else(PoisonError::into_inner).queue, limit).ok()
+        peak::measure(&self.state.lock().unwrap_or_else(PoisonError::into_inner).queue, limit).ok()?
     }
 
     fn repeat_kernel(

@@ -31,7 +31,7 @@ kernel void stream(global float4 *data, ulong rounds, ulong length) {
     if (any(sum == -1)) data[0] = 1;
 }";
 
-pub(crate) fn measure(queue: &Queue, limit: Limit) -> Result<f64, Error> {
+pub(crate) fn measure(queue: &Queue, limit: Limit) -> Result<Option<f64>, Error> {
     let device = queue.device;
     let (items, groups) = (device.limits.items.min(256), 16 * device.limits.units);
     let (symbol, bytes, rounds, each) = match limit {
@@ -43,6 +43,7 @@ pub(crate) fn measure(queue: &Queue, limit: Limit) -> Result<f64, Error> {
             let all = bytes.max(BYTES_PER_UNIT * device.limits.units);
             ("stream", bytes, all.div_ceil(VECTOR_BYTES * items * groups), VECTOR_BYTES)
         }
+        _ => return Ok(None),
     };
     let length = bytes.div_ceil(VECTOR_BYTES).max(1);
     let data = queue.allocate(length * VECTOR_BYTES, 1)?;
@@ -52,4 +53,5 @@ pub(crate) fn measure(queue: &Queue, limit: Limit) -> Result<f64, Error> {
     let work = (groups * items * rounds * each) as f64;
     (0..ATTEMPTS)
         .try_fold(0.0, |best: f64, _| Ok(best.max(work / queue.time(&launch)?.as_secs_f64().max(1e-9))))
+        .map(Some)
 }

@@ -124,13 +124,7 @@ impl From<Program> for CompiledModule {
     fn from(program: Program) -> Self {
         let plan = versioned::encode(VERSION, &program);
         let Program { signature, source, constants, .. } = program;
-        Self {
-            target: TARGET.into(),
-            signature,
-            code: vec![plan, source.into_bytes()],
-            constants,
-            ..Self::default()
-        }
+        Self::new(TARGET, signature, vec![plan, source.into_bytes()], constants)
     }
 }
 

@@ -59,11 +59,11 @@ impl Executable for SparseTrainExecutable {
             }
             if let Some(observer) = &mut probe.observer {
                 let argument = &|position: usize| Some(memory.bytes(*instruction.operands.get(position)?));
-                observer(KernelRun { index, name: &instruction.name, elapsed: start.elapsed(), argument });
+                observer(KernelRun::new(index, &instruction.name, start.elapsed(), argument));
             }
         }
         program.outputs.iter().zip(outputs).for_each(|(&index, output)| memory.unload(index, output));
         let report = timing.map(|timing| timing.finish(probe.timeline)).unwrap_or_default();
-        Ok(RunReport { device: Some(self.name()), ..report })
+        Ok(report.on_device(self.name()))
     }
 }

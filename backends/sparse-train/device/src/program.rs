@@ -114,7 +114,7 @@ impl TryFrom<Program> for CompiledModule {
 
     fn try_from(program: Program) -> Result<Self, ProgramError> {
         let code = vec![program.encode()?];
-        Ok(Self { target: TARGET.into(), signature: program.signature, code, ..Self::default() })
+        Ok(Self::new(TARGET, program.signature, code, Vec::new()))
     }
 }
 

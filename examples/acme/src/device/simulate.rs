@@ -3,12 +3,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
+use dnnc::extend::backend::{Argument, Space};
 use dnnc::extend::dialects::accel::{Action, Operands, Work};
-use dnnc::extend::runtime::host::{Argument, Space};
-use dnnc::extend::runtime::{Executable, KernelRun, Probe, Signature};
+use dnnc::extend::runtime::{Device, Executable, KernelRun, Probe, Signature};
 use dnnc::{Layer, RunError, RunReport, Scalar, Simulation, Tensor};
 
 use super::SIDE;
+
+const NAME: &str = "Acme (simulated)";
 
 /// Every element is an `f32`.
 const ELEMENT: usize = size_of::<f32>();
@@ -69,7 +71,7 @@ impl Executable for Program {
     ) -> Result<RunReport, RunError> {
         self.signature.prepare(inputs, outputs)?;
         let mut machine = self.machine(inputs, outputs);
-        let mut simulation = Simulation { peak_macs: SIDE.pow(3) as u64, ..Simulation::default() };
+        let mut simulation = Simulation::new(SIDE.pow(3) as u64);
         for (index, Kernel { name, nodes, arguments, macs, commands }) in self.kernels.iter().enumerate() {
             let fault = |message: &str| RunError::Fault {
                 kernel: name.clone(),
@@ -77,21 +79,14 @@ impl Executable for Program {
                 message: message.into(),
             };
             let cycles = machine.run(commands).map_err(fault)?;
-            simulation.layers.push(Layer {
-                name: name.clone(),
-                nodes: nodes.clone(),
-                cycles,
-                macs: *macs,
-                counters: Vec::new(),
-            });
-            (simulation.cycles, simulation.macs) = (simulation.cycles + cycles, simulation.macs + macs);
+            simulation.push(Layer::new(name, nodes, cycles, *macs));
             // This is all that `Model::check` needs to name the first kernel that goes wrong.
             if let Some(observer) = &mut probe.observer {
                 let argument = &|at: usize| {
                     let &Argument { space, offset, bytes } = arguments.get(at)?;
                     machine.0[&Memory::Host(space)].get(offset..offset + bytes)
                 };
-                observer(KernelRun { index, name, elapsed: Duration::ZERO, argument });
+                observer(KernelRun::new(index, name, Duration::ZERO, argument));
             }
         }
         for (at, output) in outputs.iter_mut().enumerate() {
@@ -101,11 +96,11 @@ impl Executable for Program {
                 &machine.0[&Memory::Host(Space::Output(at))],
             )?;
         }
-        Ok(RunReport {
-            device: Some("Acme (simulated)".into()),
-            simulation: Some(simulation),
-            ..RunReport::default()
-        })
+        Ok(RunReport::simulated(simulation, None).on_device(NAME))
+    }
+
+    fn device(&self) -> Device {
+        Device::Simulator { name: NAME.into() }
     }
 }
 

@@ -62,6 +62,7 @@ impl Profile {
     }
 
     /// What ran it, in a line.
+    #[doc(hidden)]
     pub fn setting(&self) -> String {
         let Self { target, threads, machine: Machine { name, cpu, .. }, .. } = self;
         let device = self.device.as_ref().map_or_else(|| format!("{cpu}, {threads} thread(s)"), Clone::clone);
@@ -144,6 +145,7 @@ impl std::fmt::Display for Operand {
 
 impl Kernel {
     /// Its name, and the end of its first node's, which is where the names of layers differ.
+    #[doc(hidden)]
     pub fn label(&self) -> String {
         const SHOWN: usize = 32;
         let Some(node) = self.nodes.first() else { return self.name.clone() };
@@ -153,6 +155,7 @@ impl Kernel {
     }
 
     /// The kernels of a module. It has none to tell of if it has no report.
+    #[doc(hidden)]
     pub fn all_of(module: &CompiledModule) -> Vec<Self> {
         #[derive(Deserialize)]
         struct Report {

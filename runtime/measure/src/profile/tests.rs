@@ -25,12 +25,15 @@ impl Executable for Known {
 
     fn run_with(&self, _: &[&Tensor], _: &mut [Tensor], mut probe: Probe<'_>) -> Result<RunReport, RunError> {
         for (index, (name, micros, _)) in KERNELS.into_iter().enumerate() {
-            let run = KernelRun { index, name, elapsed: Duration::from_micros(micros), argument: &|_| None };
+            let run = KernelRun::new(index, name, Duration::from_micros(micros), &|_| None);
             probe.observer.iter_mut().for_each(|observer| observer(run));
         }
-        let layers = vec![Layer { name: "light".into(), cycles: 500_000, ..Layer::default() }];
-        let simulation = self.is_simulator.then(|| Simulation { layers, ..Simulation::default() });
-        Ok(RunReport { device_time: Some(Duration::from_micros(4100)), simulation, ..RunReport::default() })
+        let mut simulation = Simulation::default();
+        simulation.push(Layer::new("light", &[], 500_000, 0));
+        let mut report = RunReport::default();
+        report.device_time = Some(Duration::from_micros(4100));
+        report.simulation = self.is_simulator.then_some(simulation);
+        Ok(report)
     }
 
     fn device(&self) -> Device {
@@ -77,10 +80,11 @@ fn measure(target: &str, meter: impl FnOnce(&Device) -> Found) -> Profile {
     let kernel = |at: usize, flops, bytes| json!({ "name": KERNELS[at].0, "target": target, "flops": flops, "bytes": bytes });
     let report = json!({ "kernels": [kernel(0, 6_000_000, 300_000), kernel(1, 0, 500_000)] }).to_string();
     let metadata = [(CompiledModule::REPORT.into(), report.into())].into();
-    let module = CompiledModule { target: target.into(), metadata, ..CompiledModule::default() };
+    let mut module = CompiledModule::default();
+    (module.target, module.metadata) = (target.into(), metadata);
     let settings = Settings { duration: Duration::ZERO, ..Settings::default() };
     let known = Known { is_simulator: target == "simulator", signature: Signature::default() };
-    Subject::new(&module, 1).profile_with(&known, &settings, meter(&known.device())).unwrap()
+    Subject::new(&module, 1).measure(&known, &settings, meter(&known.device())).unwrap()
 }
 
 #[test]

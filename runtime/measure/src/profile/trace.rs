@@ -4,7 +4,7 @@ use dnnc_runtime::trace::{Clock, Span, Timeline};
 
 use super::{Profile, figure};
 
-/// For each profile, a run in which every kernel takes its median time. [`dnnc_runtime::trace`] writes them.
+/// For each profile, a run in which every kernel takes its median time.
 pub fn timelines(profiles: &[Profile]) -> Vec<Timeline> {
     let timeline = |profile: &Profile| {
         let spans = profile.kernels.iter().scan(0u64, |end, each| {

@@ -229,12 +229,9 @@ mod tests {
                 |x: f32| Tensor::from_slice(&[], &[x]).unwrap(),
                 vec![TensorSpec::new("x", DType::F32, &[])],
             );
-            let module = CompiledModule {
-                signature: Signature { inputs: spec.clone(), outputs: spec },
-                constants: vec![scalar(factor)],
-                sample: Vec::from_iter(sample.map(|x| ("x".into(), scalar(x)))),
-                ..CompiledModule::default()
-            };
+            let signature = Signature { inputs: spec.clone(), outputs: spec };
+            let mut module = CompiledModule::new("", signature, Vec::new(), vec![scalar(factor)]);
+            module.sample.extend(sample.map(|x| ("x".into(), scalar(x))));
             track.load(id, module, &LoadOptions::default(), reference)
         };
         assert_eq!(load(1, 2.0, Some(3.0), None), Ok(Verdict::Sound));

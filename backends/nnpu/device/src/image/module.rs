@@ -25,7 +25,7 @@ impl TryFrom<Image> for CompiledModule {
         let Image { hardware, program, signature, constants, regions, layers } = image;
         let plan = Plan { hardware: hardware.to_string(), regions, layers };
         let code = vec![versioned::encode(VERSION, &plan), program.encode()];
-        Ok(Self { target: TARGET.into(), signature, code, constants, ..Self::default() })
+        Ok(Self::new(TARGET, signature, code, constants))
     }
 }
 

@@ -50,7 +50,7 @@ impl Counters {
                 || self.0.iter().any(|tally| tally.pipelines[pipeline.index()] != Cycles::default())
         };
         let pipelines: Vec<_> = (0..Pipeline::COUNT as u8).map(Pipeline).filter(is_used).collect();
-        let mut simulation = Simulation { peak_macs: image.hardware.matrix.macs(), ..Simulation::default() };
+        let mut simulation = Simulation::new(image.hardware.matrix.macs());
         for (layer, tally) in image.layers.iter().zip(&self.0) {
             let mut counts = vec![("dma_bytes".to_owned(), tally.dma_bytes)];
             for pipeline in &pipelines {
@@ -63,15 +63,9 @@ impl Counters {
             }
             counts.push(("bank_stalls".into(), tally.pipelines.iter().map(|cycles| cycles.contending).sum()));
             let cycles = tally.end.saturating_sub(simulation.cycles);
-            simulation.cycles += cycles;
-            simulation.macs = simulation.macs.saturating_add(layer.macs);
-            simulation.layers.push(Layer {
-                name: layer.name.clone(),
-                nodes: layer.nodes.clone(),
-                cycles,
-                macs: layer.macs,
-                counters: counts.into_iter().map(|(name, count)| (name, Counter::Count(count))).collect(),
-            });
+            let counters = counts.into_iter().map(|(name, count)| (name, Counter::Count(count)));
+            simulation
+                .push(Layer::new(&layer.name, &layer.nodes, cycles, layer.macs).with_counters(counters));
         }
         simulation
     }

@@ -128,12 +128,8 @@ impl<'a> Timing<'a> {
     pub fn finish(mut self) -> RunReport {
         self.run_while(|timing| timing.next_event() != NEVER);
         let simulation = self.counters.simulation(self.image);
-        let timelines = self.recorder.map(|recorder| recorder.timeline(self.image, &simulation));
-        RunReport {
-            simulation: Some(simulation),
-            timelines: timelines.into_iter().collect(),
-            ..RunReport::default()
-        }
+        let timeline = self.recorder.map(|recorder| recorder.timeline(self.image, &simulation));
+        RunReport::simulated(simulation, timeline)
     }
 
     fn next_event(&self) -> u64 {

@@ -31,7 +31,7 @@ fn load(image: &Image, simulator: Simulator) -> NnpuExecutable {
 fn run(image: &Image, inputs: &[&Tensor]) -> Result<(Vec<Tensor>, RunReport), String> {
     let [functional, timed] = [Simulator::Functional, Simulator::Cycle].map(|simulator| {
         let mut outputs = image.signature.allocate_outputs().unwrap();
-        let probe = Probe { observer: None, timeline: true };
+        let probe = Probe::default().with_timeline(true);
         let report = load(image, simulator).run_with(inputs, &mut outputs, probe);
         report.map(|report| (outputs, report)).map_err(|error| error.to_string())
     });

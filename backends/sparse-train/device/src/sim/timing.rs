@@ -20,12 +20,9 @@ pub(crate) struct Timing<'h> {
 
 impl<'h> Timing<'h> {
     pub fn new(hardware: &'h Hardware) -> Self {
-        let peak_macs = hardware.elements() as u64;
-        Self {
-            hardware,
-            simulation: Simulation { peak_macs, dense_cycles: Some(0), ..Simulation::default() },
-            spans: Vec::new(),
-        }
+        let mut simulation = Simulation::new(hardware.elements() as u64);
+        simulation.dense_cycles = Some(0);
+        Self { hardware, simulation, spans: Vec::new() }
     }
 
     /// Counts an instruction that has just run.
@@ -56,25 +53,14 @@ impl<'h> Timing<'h> {
         self.spans.extend(busy.map(|(unit, time)| Span::new(unit, name, start, time)));
 
         let total = &mut self.simulation;
-        (total.cycles, total.macs) = (total.cycles + cycles, total.macs + array.macs);
         total.dense_cycles = total.dense_cycles.map(|so_far| so_far + dense_cycles);
-        total.layers.push(Layer {
-            name: name.into(),
-            nodes: instruction.nodes.clone(),
-            cycles,
-            macs: array.macs,
-            counters: counters.into_iter().map(|(name, counter)| (name.into(), counter)).collect(),
-        });
+        total.push(Layer::new(name, &instruction.nodes, cycles, array.macs).with_counters(counters));
     }
 
     pub fn finish(self, timeline: bool) -> RunReport {
-        let timelines =
+        let timeline =
             timeline.then(|| Timeline { name: TARGET.into(), clock: Clock::Cycles, spans: self.spans });
-        RunReport {
-            simulation: Some(self.simulation),
-            timelines: Vec::from_iter(timelines),
-            ..RunReport::default()
-        }
+        RunReport::simulated(self.simulation, timeline)
     }
 
     /// The array's work as it is, and with nothing skipped.

@@ -56,11 +56,8 @@ fn run(program: &Program, element: impl Fn(&str, usize) -> f32) -> Result<(Vec<T
     let [functional, timed] = [Simulator::Functional, Simulator::Cycle].map(|simulator| {
         let mut outputs = program.signature.allocate_outputs().unwrap();
         let executable = SparseTrainExecutable::load(&module, simulator).unwrap();
-        let report = executable.run_with(
-            &Vec::from_iter(&inputs),
-            &mut outputs,
-            Probe { observer: None, timeline: true },
-        );
+        let report =
+            executable.run_with(&Vec::from_iter(&inputs), &mut outputs, Probe::default().with_timeline(true));
         report.map(|report| (outputs, report)).map_err(|error| error.to_string())
     });
     let bits = |(outputs, _): &(Vec<Tensor>, _)| Vec::from_iter(outputs.iter().map(|x| x.bytes().to_vec()));
