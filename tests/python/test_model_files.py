@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from harness import assert_outputs, assert_refused, build, counting, floats, ints, normal, run_file
+from harness import assert_outputs, assert_refused, build, call, counting, floats, ints, normal, run_file
 from onnx import TensorProto, helper, numpy_helper
 
 X = floats(1, -2, 3)
@@ -265,3 +265,10 @@ def test_opsets_out_of_range(run, opset, message):
 )
 def test_an_output_that_is_not_as_declared(run, declared, message):
     assert_refused(run(parse(f"g (float[3] x) => ({declared} y) {{ y = Neg(x) }}")), "output 'y'", message)
+
+
+def test_the_dimensions_that_are_still_open_are_listed_as_options(tmp_path):
+    model = parse("g (float[batch, tokens, ?] x, float[batch, 1, 1] m) => (float[?, ?, ?] y) { y = Mul(x, m) }")
+    onnx.save(model, tmp_path / "model.onnx")
+    error = call(tmp_path, "dnnc", "inspect", "model.onnx", "--dim", "tokens=3", status=1).stderr
+    assert error.endswith("sizes with --dim batch=N --dim x.2=N\n")

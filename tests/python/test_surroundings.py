@@ -60,6 +60,27 @@ def test_an_extension_says_what_to_write(call, tmp_path):
     assert "graph.matmul" in (tmp_path / "out.mlir").read_text()
     call("dnnc run out.mlir -i x.npy -o y.npy", check=True)
     assert np.load(tmp_path / "y.npy").shape == (256, 256)
+    call("dnnc compile model.mlir -o out.dnn", check=True)
+    call("dnn-run out.dnn -i x.npy -o z.npy", check=True)
+    assert np.load(tmp_path / "z.npy").shape == (256, 256)
+
+
+@pytest.mark.parametrize("line", ["dnnc run model.mlir -i x.npy", "dnnc compile model.mlir"])
+@pytest.mark.parametrize("name", ["precious.onnx", "precious.safetensors"])
+def test_an_extension_of_another_format_is_refused(call, tmp_path, line, name):
+    (tmp_path / name).write_text("precious")
+    assert_fails(call(f"{line} -o {name}"), f"cannot write {name}", status=2)
+    assert (tmp_path / name).read_text() == "precious"
+
+
+def test_notes_in_an_archive_are_passed_over_unless_they_are_inputs(call, tmp_path):
+    notes = {"classes": np.array(["cat", "dog"]), "settings": np.array({"a": 1}), "day": np.datetime64("2020-01-02")}
+    np.savez(tmp_path / "in.npz", input0=np.load(tmp_path / "x.npy"), **notes)
+    call("dnnc compile model.mlir -o model.dnn --sample in.npz", check=True)
+    for line in ["dnnc run model.mlir", "dnn-run model.dnn"]:
+        assert call(f"{line} -i in.npz", check=True).stdout == call(f"{line} -i x.npy", check=True).stdout
+    np.savez(tmp_path / "in.npz", input0=notes["classes"])
+    assert_fails(call("dnnc bench model.mlir -i in.npz"), "entry 'input0': the element type '<U3'")
 
 
 def test_another_encoding_is_named(call, tmp_path):

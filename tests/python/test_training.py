@@ -114,6 +114,7 @@ def test_gradients_of_each_loss_follow_their_formulas(tmp_path, target):
     assert_match(squares, through((x @ weights["w"].T + weights["b"] - targets) / 6))
     entropy = job.grad("--target", target, "--loss", "cross-entropy", "--freeze", "x")
     assert_match(entropy, cross_entropy(weights, x, labels)[1])
+    assert_same(job.grad("--target", target, "--freeze", "x"), entropy)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])

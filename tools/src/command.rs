@@ -1,5 +1,6 @@
 //! `dnnc`: compiles and runs models. Each command is a call of the library, and the printing of its result.
 
+mod advice;
 mod arguments;
 mod assemble;
 mod bench;
@@ -7,6 +8,7 @@ mod compile;
 mod devices;
 mod explore;
 mod inspect;
+mod output;
 mod profile;
 mod run;
 mod train;
@@ -20,9 +22,11 @@ use std::time::Instant;
 use clap::{CommandFactory, Parser};
 use dnn_run::{Reply, console, cost, printable, spec_json};
 use dnnc::measure::runner::Runner;
-use dnnc::{Conversion, Model, Result, Tensor};
+use dnnc::{Conversion, Error, Model, Result, Tensor};
 
 use self::arguments::{Arguments, Command, ModelCommand};
+pub use self::inspect::inspect_json;
+pub use self::output::kind_to_emit;
 pub use self::tune::tune_json;
 
 /// Runs a command line, the program's name first. `worker` starts the `serve` of this same build.
@@ -31,8 +35,17 @@ pub fn main_with(words: impl IntoIterator<Item = OsString>, worker: &Runner) -> 
         Ok(arguments) => arguments.command,
         Err(usage) => return Reply::usage(&usage),
     };
+    let mut advice = None;
     let (reply, as_json) = match &command {
-        Command::OnModel(command) => (execute(command, worker), command.common().json),
+        Command::OnModel(command) => {
+            let start = Instant::now();
+            let reply = command.common().model().and_then(|model| {
+                let inputs = model.inputs().to_vec();
+                execute(command, model, start, worker)
+                    .inspect_err(|error| advice = advice::note(error, command, &inputs))
+            });
+            (reply, command.common().json)
+        }
         Command::Assemble(assemble) => (assemble.run(), assemble.json),
         Command::Sweep(sweep) => (sweep.run(worker).map_err(Into::into), sweep.json),
         Command::Completions { shell } => {
@@ -43,13 +56,13 @@ pub fn main_with(words: impl IntoIterator<Item = OsString>, worker: &Runner) -> 
         Command::Serve => return dnn_run::runner::serve(Arguments::usage),
     };
     let Err(error) = reply.and_then(|reply| Ok(reply.print(as_json)?)) else { return ExitCode::SUCCESS };
-    Reply::fail(&error.render(), &error, as_json);
-    ExitCode::from(if matches!(error, dnnc::Error::Option(_)) { 2 } else { 1 })
+    Reply::fail(&(error.render() + &advice.unwrap_or_default()), &error, as_json);
+    ExitCode::from(if matches!(error, Error::Option(_)) { 2 } else { 1 })
 }
 
-fn execute(command: &ModelCommand, worker: &Runner) -> Result<Reply> {
-    let (start, common) = (Instant::now(), command.common());
-    let model = if common.no_cache { Model::load(&common.model) } else { Model::open(&common.model) }?;
+/// `start` is when the command began.
+fn execute(command: &ModelCommand, model: Model, start: Instant, worker: &Runner) -> Result<Reply> {
+    let common = command.common();
     let options = tune::with_user_file(common.options(), matches!(command, ModelCommand::Tune { .. }));
     let options = match command.step() {
         Some(step) => options.update_schedule(step.schedule),
@@ -98,7 +111,7 @@ fn execute(command: &ModelCommand, worker: &Runner) -> Result<Reply> {
 /// The tensors that the arguments of `-i` name.
 fn read_inputs(arguments: &[PathBuf], model: &Model) -> Result<Vec<(String, Tensor)>> {
     let names = Vec::from_iter(model.inputs().iter().map(|spec| spec.name.as_str()));
-    dnn_run::inputs::read(arguments, &names, |path| dnnc::files::read(path))
+    dnn_run::inputs::read(arguments, &names, |path| dnnc::files::read_for(path, &names))
 }
 
 fn note(conversions: &[Conversion]) {

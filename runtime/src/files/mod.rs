@@ -37,12 +37,17 @@ pub enum Contents {
 
 /// Reads a `.npy`, `.npz` or `.safetensors` file.
 pub fn read(path: impl AsRef<Path>) -> Result<Contents, FileError> {
-    read_as(path.as_ref(), Ok)
+    read_as(path.as_ref(), None, Ok)
+}
+
+/// As [`read`], but passes over the entries of a `.npz` file that hold strings or objects, unless they are `needed`.
+pub fn read_for(path: impl AsRef<Path>, needed: &[&str]) -> Result<Contents, FileError> {
+    read_as(path.as_ref(), Some(needed), Ok)
 }
 
 /// Reads a `.npy` file, or a `.npz` or `.safetensors` file that holds exactly one tensor.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor, FileError> {
-    read_as(path.as_ref(), |contents| match contents {
+    read_as(path.as_ref(), None, |contents| match contents {
         Contents::Single(tensor) => Ok(tensor),
         Contents::Named(mut tensors) if tensors.len() == 1 => Ok(tensors.remove(0).1),
         Contents::Named(tensors) => Err(invalid(format!("it holds {} tensors, not one", tensors.len()))),
@@ -51,7 +56,7 @@ pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor, FileError> {
 
 /// Reads a `.npz` or `.safetensors` file.
 pub fn read_named(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>, FileError> {
-    read_as(path.as_ref(), |contents| match contents {
+    read_as(path.as_ref(), None, |contents| match contents {
         Contents::Single(_) => Err(invalid("it is a .npy file, whose tensor has no name")),
         Contents::Named(tensors) => Ok(tensors),
     })
@@ -70,18 +75,22 @@ pub fn write_npz<'a>(
     write_whole(path, |out| npz::write(out, tensors))
 }
 
-fn read_as<T>(path: &Path, convert: impl FnOnce(Contents) -> io::Result<T>) -> Result<T, FileError> {
-    let contents = fs::read(path).and_then(|bytes| decode(&bytes));
+fn read_as<T>(
+    path: &Path,
+    needed: Option<&[&str]>,
+    convert: impl FnOnce(Contents) -> io::Result<T>,
+) -> Result<T, FileError> {
+    let contents = fs::read(path).and_then(|bytes| decode(&bytes, needed));
     contents.and_then(convert).map_err(|cause| FileError::Read { path: path.into(), cause })
 }
 
-fn decode(bytes: &[u8]) -> io::Result<Contents> {
+fn decode(bytes: &[u8], needed: Option<&[&str]>) -> io::Result<Contents> {
     match bytes {
         [] => Err(invalid("it is empty")),
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
             npy::read(bytes, bytes.len() as u64).map(Contents::Single)
         }
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::read(bytes).map(Contents::Named),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::read(bytes, needed).map(Contents::Named),
         // The length of a JSON header, then that header.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::read(bytes).map(Contents::Named),
         _ => Err(invalid("it is not a .npy, .npz or .safetensors file")),

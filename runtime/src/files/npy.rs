@@ -25,6 +25,14 @@ fn element_type(numpy: &npyz::DType) -> Option<(DType, Endianness)> {
     Some((DType::ALL.into_iter().find(|&dtype| code(dtype) == wanted)?, plain.endianness()))
 }
 
+/// Whether an array holds strings, objects or dates, as notes that are saved beside tensors do.
+pub(super) fn holds_no_numbers(source: impl Read) -> bool {
+    let Ok(npyz::DType::Plain(plain)) = NpyHeader::from_reader(source).map(|header| header.dtype()) else {
+        return false;
+    };
+    matches!(plain.type_char().to_str(), "U" | "S" | "O" | "M" | "m")
+}
+
 /// Reads an array from a source of `len` bytes.
 pub(super) fn read(source: impl Read, len: u64) -> io::Result<Tensor> {
     let mut source = source.take(len);

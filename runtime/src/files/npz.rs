@@ -12,18 +12,22 @@ use super::{in_entry, invalid, npy};
 /// From here on an entry may need zip64, once its header is added and `bf16` is widened.
 const LARGE_ENTRY: usize = 1 << 30;
 
-pub(super) fn read(bytes: &[u8]) -> io::Result<Vec<(String, Tensor)>> {
+/// Without a list of the entries that are `needed`, all are.
+pub(super) fn read(bytes: &[u8], needed: Option<&[&str]>) -> io::Result<Vec<(String, Tensor)>> {
     let damaged = |cause| invalid(format!("the archive is damaged or cut short ({cause})"));
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
     let names = archive.file_names().map(|name| name.map(String::from));
     let names = names.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
-    let entries = names.iter().enumerate().filter(|(_, name)| !name.ends_with('/'));
-    entries
-        .map(|(index, name)| {
-            let name = name.strip_suffix(".npy").unwrap_or(name);
-            Ok((name.into(), read_entry(&mut archive, index).map_err(|cause| in_entry(name, cause))?))
-        })
-        .collect()
+    let mut tensors = Vec::new();
+    for (index, name) in names.iter().enumerate().filter(|(_, name)| !name.ends_with('/')) {
+        let name = name.strip_suffix(".npy").unwrap_or(name);
+        let is_spare = needed.is_some_and(|needed| !needed.contains(&name));
+        if !(is_spare && archive.by_index(index).is_ok_and(npy::holds_no_numbers)) {
+            tensors
+                .push((name.into(), read_entry(&mut archive, index).map_err(|cause| in_entry(name, cause))?));
+        }
+    }
+    Ok(tensors)
 }
 
 fn read_entry(archive: &mut ZipArchive<Cursor<&[u8]>>, index: usize) -> io::Result<Tensor> {

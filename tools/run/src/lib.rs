@@ -3,6 +3,7 @@
 pub mod console;
 pub mod cost;
 pub mod inputs;
+pub mod outputs;
 pub mod profile;
 mod reply;
 pub mod runner;

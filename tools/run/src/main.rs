@@ -69,7 +69,7 @@ enum Command {
 #[derive(Args)]
 #[group(args = ["module"])]
 struct Run {
-    /// Writes the outputs, under their names, to this .npz file.
+    /// Writes the outputs, under their names, to this .npz file, or a single one to a .npy file.
     #[arg(short, long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
     /// An accelerator's functional simulator, or the one that counts cycles.
@@ -129,8 +129,8 @@ impl Common {
     /// The module, and the inputs that were given for it. Those suit it, but need not be all.
     fn read(&self) -> Result<(CompiledModule, Vec<(String, Tensor)>)> {
         let module = CompiledModule::load(&self.module)?;
-        let names = module.signature.inputs.iter().map(|spec| spec.name.as_str());
-        let given = inputs::read(&self.inputs, &Vec::from_iter(names), |path| files::read(path))?;
+        let names = Vec::from_iter(module.signature.inputs.iter().map(|spec| spec.name.as_str()));
+        let given = inputs::read(&self.inputs, &names, |path| files::read_for(path, &names))?;
         match module.signature.order_inputs(given.iter().map(|(name, tensor)| (name, tensor))) {
             Ok(_) | Err(InputError::Missing(_)) => {}
             Err(error) => return Err(error.into()),
@@ -155,7 +155,7 @@ fn run(Run { output, sim, common }: &Run) -> Result<Reply> {
     let mut outputs = signature.allocate_outputs()?;
     let report = executable.run_with(&inputs, &mut outputs, Probe::default())?;
     let named = signature.outputs.iter().map(|spec| spec.name.as_str()).zip(&outputs);
-    output.iter().try_for_each(|path| files::write_npz(path, named.clone()))?;
+    output.iter().try_for_each(|path| dnn_run::outputs::write(path, named.clone()))?;
     let mut reply = Reply::outputs(named);
     reply.append(cost::times(&report));
     reply.append(cost::reply(&report));

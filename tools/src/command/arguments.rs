@@ -9,16 +9,28 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use dnn_run::runner::Runners;
 use dnn_run::sweep::SweepCommand;
 use dnn_run::{console, seconds};
-use dnnc::{Cache, Options, Simulator, Sparse, Variation};
+use dnnc::{Cache, Model, Options, Simulator, Sparse, Variation};
 
 use super::assemble::Assemble;
 use super::compile::Compile;
 use super::profile::Profile;
 use super::train::{AsStep, Grad, StepArguments, Train};
 
+const EXAMPLES: &str = "\
+Examples:
+  dnnc run model.onnx -i inputs.npz -o outputs.npz
+  dnnc bench model.onnx --threads 2
+  dnnc inspect model.onnx
+  dnnc compile model.onnx -o model.dnn";
+
+// The headings of the options that all commands on a model have.
+const INPUTS: &str = "Inputs";
+const TARGET: &str = "Target";
+const OPTIMISATION: &str = "Optimisation";
+
 /// Compiles neural networks and runs them.
 #[derive(Parser)]
-#[command(name = "dnnc", version, subcommand_value_name = "COMMAND")]
+#[command(name = "dnnc", version, subcommand_value_name = "COMMAND", after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -72,7 +84,7 @@ pub enum ModelCommand {
     },
     /// Times warm runs, on random floats and zero integers where no inputs are given.
     Bench {
-        /// For about how long to run.
+        /// Roughly how long to run.
         #[arg(long, default_value = "1", value_parser = seconds)]
         seconds: Duration,
         /// Also gives each kernel's median time.
@@ -94,7 +106,7 @@ pub enum ModelCommand {
     },
     /// Searches for faster kernels by measuring them. Later compiles use what it finds.
     Tune {
-        /// How long all of it may take.
+        /// How long the whole command may take.
         #[arg(long, default_value = "60", value_parser = seconds)]
         seconds: Duration,
         /// Also stops after this many candidates.
@@ -123,7 +135,7 @@ pub enum ModelCommand {
         #[arg(long, value_name = "KEY=A,B,…", required = true, value_parser = variation)]
         vary: Vec<Variation>,
         /// Also writes the chart as a picture.
-        #[arg(short = 'o', long, value_name = "CHART.svg")]
+        #[arg(short = 'o', long = "output", value_name = "CHART.svg")]
         chart: Option<PathBuf>,
         #[command(flatten)]
         common: Common,
@@ -194,62 +206,66 @@ pub struct Common {
     /// An ONNX file, IR text at any level, or a compiled module.
     pub model: PathBuf,
     /// Inputs: a .npz or .safetensors file of them, or one as NAME=FILE.npy or NAME=FILE.pb.
-    #[arg(short, long = "input", value_name = "[NAME=]FILE")]
+    #[arg(short, long = "input", value_name = "[NAME=]FILE", help_heading = INPUTS)]
     pub inputs: Vec<PathBuf>,
     /// Binds a named dimension without an input file.
-    #[arg(long, value_name = "NAME=N", value_parser = crate::values::dim)]
-    dim: Vec<(String, usize)>,
+    #[arg(long, value_name = "NAME=N", value_parser = crate::values::dim, help_heading = INPUTS)]
+    pub dim: Vec<(String, usize)>,
     /// Makes an intermediate value an output too.
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = INPUTS)]
     keep: Vec<String>,
-    /// Where the model runs [default: a compiled module's own target, or else the first of these].
-    #[arg(long, value_parser = PossibleValuesParser::new(dnnc::targets()))]
+    /// Where the model runs; a GPU is opencl [default: the first of these, or a compiled module's own].
+    #[arg(long, value_parser = PossibleValuesParser::new(dnnc::targets()), help_heading = TARGET)]
     target: Option<String>,
     /// How many threads to use [default: the cores that this process may use].
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", help_heading = TARGET)]
     threads: Option<usize>,
     /// An LLVM CPU name such as x86-64-v3 [default: this machine's].
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = TARGET)]
     cpu: Option<String>,
     /// Which OpenCL device to use: its number, gpu, cpu, or a part of its name [default: a GPU if there is one].
-    #[arg(long)]
+    #[arg(long, help_heading = TARGET)]
     device: Option<String>,
     /// An accelerator's hardware description, or a preset's name.
-    #[arg(long, value_name = "FILE|PRESET")]
+    #[arg(long, value_name = "FILE|PRESET", help_heading = TARGET)]
     device_config: Option<String>,
     /// Changes one field of the hardware description, such as matrix.size=16.
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting, help_heading = TARGET)]
     device_set: Vec<(String, String)>,
     /// The chains of ops that sparse-train fuses [default: those that `compile --emit chains` writes].
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = TARGET)]
     chains: Option<String>,
     /// An accelerator's functional simulator, or the one that counts cycles [default: s0].
-    #[arg(long, value_parser = one_of(Simulator::ALL, Simulator::name))]
+    #[arg(long, value_parser = one_of(Simulator::ALL, Simulator::name), help_heading = TARGET)]
     sim: Option<Simulator>,
     /// Stores weights as block sparse rows: where that is faster, never, or with a block such as 4x4.
-    #[arg(long, value_name = "auto|off|RxC", default_value = "auto")]
+    #[arg(long, value_name = "auto|off|RxC", default_value = "auto", help_heading = OPTIMISATION)]
     sparse: Sparse,
     /// The share of zeros below which a weight stays dense [default: 0.5 with a block, 0 with auto].
-    #[arg(long, value_name = "SHARE", value_parser = crate::values::share)]
+    #[arg(long, value_name = "SHARE", value_parser = crate::values::share, help_heading = OPTIMISATION)]
     sparsity_threshold: Option<f64>,
     /// -O0 leaves out the optional rewrites.
-    #[arg(short = 'O', value_name = "LEVEL", default_value = "1", value_parser = ["0", "1"])]
+    #[arg(short = 'O', value_name = "LEVEL", default_value = "1", value_parser = ["0", "1"], help_heading = OPTIMISATION)]
     level: String,
     /// Turns off one rewrite rule.
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = OPTIMISATION)]
     disable_rule: Vec<String>,
     /// Leaves out the rules that change rounding by more than reordering a sum does.
-    #[arg(long)]
+    #[arg(long, help_heading = OPTIMISATION)]
     strict_math: bool,
     /// Compiles afresh, and neither reads nor writes the cache in $XDG_CACHE_HOME/dnnc.
-    #[arg(long)]
-    pub no_cache: bool,
+    #[arg(long, help_heading = OPTIMISATION)]
+    no_cache: bool,
     /// Prints exactly one JSON object.
     #[arg(long)]
     pub json: bool,
 }
 
 impl Common {
+    pub fn model(&self) -> dnnc::Result<Model> {
+        if self.no_cache { Model::load(&self.model) } else { Model::open(&self.model) }
+    }
+
     pub fn options(&self) -> Options {
         let options = self.target.iter().fold(Options::default(), Options::target);
         let options = options.optimize(self.level != "0").strict_math(self.strict_math);

@@ -8,6 +8,8 @@ use dnn_run::Reply;
 use dnnc::{Artifact, Form, Model, Options, Result};
 use serde_json::json;
 
+use super::output::check_format;
+
 /// Makes a module from an accelerator's assembly, such as `compile --emit uop` writes.
 #[derive(Args)]
 pub struct Assemble {
@@ -16,7 +18,7 @@ pub struct Assemble {
     /// The module to write.
     #[arg(short, long, value_name = "OUT.dnn")]
     output: PathBuf,
-    /// Whose assembly it is.
+    /// The accelerator that the assembly is for.
     #[arg(long, value_parser = PossibleValuesParser::new(dnnc::targets()))]
     target: String,
     /// The module whose constants the assembly refers to.
@@ -29,6 +31,7 @@ pub struct Assemble {
 
 impl Assemble {
     pub fn run(&self) -> Result<Reply> {
+        check_format(&self.output, &["dnn"])?;
         let constants = self.constants.as_ref().map(Model::open).transpose()?;
         let options = Options::default().target(&self.target);
         Artifact::assemble(&self.listing, constants.as_ref(), &options)?.save(&self.output, Form::Short)?;

@@ -1,18 +1,18 @@
 //! `dnnc compile`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use dnnc::{Error, Form, Inputs, Model, Options, Result};
 use serde_json::json;
 
-use super::{Reply, note, read_inputs};
+use super::{Reply, kind_to_emit, note, read_inputs};
 
 #[derive(Args)]
 pub struct Compile {
     /// What to write: module, shared (a library with a C header), graph, tensor, loop, or one of the target's own,
-    /// such as llvm, asm, opencl, accel or uop [default: graph for OUT.mlir, shared for OUT.so, llvm for OUT.ll,
-    /// asm for OUT.s, opencl for OUT.cl, and else module].
+    /// such as llvm, asm, opencl, accel, uop or chains [default: graph for OUT.mlir, shared for OUT.so, llvm for
+    /// OUT.ll, asm for OUT.s, opencl for OUT.cl, uop for OUT.uop, and else module].
     #[arg(long, value_name = "KIND")]
     emit: Option<String>,
     /// Writes to this file, and the large weights of IR to OUT.weights [default for text: standard output].
@@ -39,20 +39,13 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 impl Compile {
     pub fn run(&self, model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Reply> {
         let output = self.output.as_deref().filter(|&path| path != "-");
-        let kind = self.emit.as_deref().unwrap_or(match output.and_then(|path| path.extension()?.to_str()) {
-            Some("mlir") => "graph",
-            Some("so") => "shared",
-            Some("ll") => "llvm",
-            Some("s") => "asm",
-            Some("cl") => "opencl",
-            _ => "module",
-        });
+        let kind = kind_to_emit(self.emit.as_deref(), output.unwrap_or(Path::new("-")))?;
         let binary = [("module", "a module", "dnn"), ("shared", "a library", "so")]
             .into_iter()
             .find(|(name, ..)| *name == kind);
         if let (Some((_, what, extension)), None) = (binary, output) {
             return Err(Error::Option(format!(
-                "{what} is not text; name a file for it with -o OUT.{extension}"
+                "{what} needs a file: give -o OUT.{extension}, or --emit graph to see the model as text"
             )));
         }
         let sample = read_inputs(&self.sample, &model)?;

@@ -19,6 +19,11 @@ pub fn inspect(model: Model, inputs: Inputs<'_>, options: &Options, plan: Option
     Ok(reply)
 }
 
+/// What `dnnc inspect --json` prints.
+pub fn inspect_json(model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Value> {
+    Ok(inspect(model, inputs, options, None)?.json)
+}
+
 fn reply(report: &Report) -> Reply {
     let mut lines = Vec::new();
     for (role, specs) in [("input ", &report.inputs), ("output", &report.outputs)] {

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use dnnc::{Comparison, Inputs, Model, Options, Outputs, Result, Subject, files};
+use dnnc::{Comparison, Inputs, Model, Options, Outputs, Result, Subject};
 use serde_json::json;
 
+use super::output::check_format;
 use super::{Reply, cost, note};
 
 /// What to do besides running.
@@ -16,6 +17,7 @@ pub struct Request<'a> {
 
 pub fn run(model: Model, inputs: Inputs<'_>, options: Options, request: Request<'_>) -> Result<Reply> {
     let Request { check, output, trace } = request;
+    check_output(output)?;
     let options = &options.timeline(trace.is_some());
     let (outputs, comparisons) = if check {
         model.check(inputs, options).map(|checked| (checked.outputs, Some(checked.comparisons)))?
@@ -38,20 +40,15 @@ pub fn run(model: Model, inputs: Inputs<'_>, options: Options, request: Request<
     Ok(reply)
 }
 
+/// Refuses a file that [`reply`] would misname.
+pub fn check_output(file: Option<&Path>) -> Result {
+    file.map_or(Ok(()), |path| check_format(path, &["npz", "npy"]))
+}
+
 /// Writes a run's outputs, if there is a file for them, and describes them and the run.
 pub fn reply(outputs: &Outputs, file: Option<&Path>) -> Result<Reply> {
     note(outputs.conversions());
-    match (file, &Vec::from_iter(outputs.iter())[..]) {
-        (None, _) => {}
-        (Some(path), all) if path.extension().is_some_and(|extension| extension == "npy") => {
-            let [(_, only)] = all else {
-                let cause = format!("a .npy file holds one tensor, but there are {} outputs", all.len());
-                return Err(dnnc::Error::Option(cause + "; name a .npz file"));
-            };
-            files::write_npy(path, only)?;
-        }
-        (Some(path), _) => files::write_npz(path, outputs.iter())?,
-    }
+    file.iter().try_for_each(|path| dnn_run::outputs::write(path, outputs.iter()))?;
     let mut reply = Reply::outputs(outputs.iter());
     reply.append(cost::times(outputs.report()));
     reply.append(cost::reply(outputs.report()));

@@ -14,19 +14,21 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 pub use self::arguments::{AsStep, Grad, StepArguments, Train};
+use super::output::{check_folder, check_format};
 use super::{Reply, cost, inspect, note, run};
 
 /// The name of the labels among the inputs.
 const LABELS: &str = "labels";
 
 pub fn grad(model: Model, inputs: Inputs<'_>, options: &Options, arguments: &Grad) -> Result<Reply> {
+    run::check_output(arguments.output.as_deref())?;
     let is_input = model.inputs().iter().any(|spec| spec.name == LABELS);
     let (beside, inputs): (Vec<_>, Vec<_>) =
         inputs.iter().copied().partition(|&(name, _)| name == LABELS && !is_input);
     let labels = arguments.labels.as_deref().map(read_labels).transpose()?;
+    let labels = labels.as_ref().or(beside.first().map(|&(_, labels)| labels));
     let objective =
         arguments.objective.objective(if labels.is_some() { Loss::CrossEntropy } else { Loss::Sum });
-    let labels = labels.as_ref().or(beside.first().map(|&(_, labels)| labels));
     match (objective.loss, labels, &arguments.labels) {
         (Loss::Sum, _, Some(_)) => return Err(Error::Option("--loss sum has no use for --labels".into())),
         (Loss::Sum, ..) | (_, Some(_), _) => {}
@@ -46,7 +48,7 @@ fn unreadable(path: &Path, cause: &str) -> Error {
 }
 
 fn read_labels(path: &Path) -> Result<Tensor> {
-    match files::read(path)? {
+    match files::read_for(path, &[LABELS])? {
         Contents::Single(labels) => Ok(labels),
         Contents::Named(named) => {
             let only = named.len() == 1;
@@ -56,8 +58,9 @@ fn read_labels(path: &Path) -> Result<Tensor> {
     }
 }
 
-fn read_samples(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    match files::read(path)? {
+fn read_samples(path: &Path, model: &Model) -> Result<Vec<(String, Tensor)>> {
+    let names = Vec::from_iter(model.inputs().iter().map(|spec| spec.name.as_str()).chain([LABELS]));
+    match files::read_for(path, &names)? {
         Contents::Named(named) => Ok(named),
         Contents::Single(_) => {
             Err(unreadable(path, "it must hold the model's inputs and 'labels' by name, as a .npz file does"))
@@ -67,15 +70,17 @@ fn read_samples(path: &Path) -> Result<Vec<(String, Tensor)>> {
 
 pub fn train(model: Model, inputs: Inputs<'_>, options: &Options, arguments: &Train) -> Result<Reply> {
     // Nobody should train for hours only to learn that the result cannot be kept.
-    [&arguments.output, &arguments.checkpoint]
-        .into_iter()
-        .flatten()
-        .try_for_each(|path| check_folder(path))?;
-    let mut data = read_samples(&arguments.data)?;
+    for (path, format) in [(&arguments.output, "onnx"), (&arguments.checkpoint, "npz")] {
+        path.iter().try_for_each(|path| check_format(path, &[format]).and_then(|()| check_folder(path)))?;
+    }
+    let mut data = read_samples(&arguments.data, &model)?;
     data.extend(inputs.iter().map(|&(name, tensor)| (name.into(), tensor.clone())));
-    let test = arguments.test.as_deref().map(read_samples).transpose()?;
+    let test = arguments.test.as_deref().map(|path| read_samples(path, &model)).transpose()?;
 
     let (bar, start) = (progress_bar(), Instant::now());
+    if arguments.output.is_none() && arguments.checkpoint.is_none() {
+        bar.println("note: without -o or --checkpoint, the trained weights will not be kept");
+    }
     let mut trainer = Trainer::new(model, data, &arguments.training(), options)?;
     let compile_time = start.elapsed();
     note(trainer.conversions());
@@ -90,15 +95,6 @@ pub fn train(model: Model, inputs: Inputs<'_>, options: &Options, arguments: &Tr
     finished?;
     arguments.output.iter().try_for_each(|path| run.trainer.save_onnx(path))?;
     Ok(run.reply(compile_time))
-}
-
-fn check_folder(path: &Path) -> Result {
-    let cause = match path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-        _ if path.is_dir() => io::ErrorKind::IsADirectory,
-        Some(folder) if !folder.is_dir() => io::ErrorKind::NotFound,
-        _ => return Ok(()),
-    };
-    Err(FileError::Write { path: path.into(), cause: cause.into() }.into())
 }
 
 /// A bar that draws nothing unless standard error is a terminal.

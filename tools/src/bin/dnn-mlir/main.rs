@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use dnn_run::{Reply, console, printable};
-use dnnc::files::{self, FileError};
+use dnnc::files::FileError;
 use dnnc::{Error, Model};
 use dnnc_ir::text::{self, PrintOptions};
 use serde_json::json;
@@ -54,7 +54,7 @@ fn execute(command: &Command) -> Result<Reply, Failure> {
             let results = loaded.run(&inputs)?;
             let outputs = || loaded.signature.outputs.iter().map(|output| &*output.name).zip(&results);
             if let Some(path) = output {
-                files::write_npz(path, outputs())?;
+                dnn_run::outputs::write(path, outputs())?;
             }
             Ok(Reply::outputs(outputs()))
         }

@@ -50,7 +50,7 @@ fn by_name(inputs: &[(String, Tensor)]) -> Vec<(&str, &Tensor)> {
 /// A model in the `graph` dialect, and the inputs that have decided its shapes.
 fn graph(model: Model, bindings: &Bindings, options: &Options) -> Result<(Module, Vec<(String, Tensor)>)> {
     let names: Vec<&str> = model.inputs().iter().map(|input| &*input.name).collect();
-    let inputs = dnn_run::inputs::read(&bindings.inputs, &names, |path| files::read(path))?;
+    let inputs = dnn_run::inputs::read(&bindings.inputs, &names, |path| files::read_for(path, &names))?;
     let module = model.emit("graph", &by_name(&inputs), options)?.into_module();
     Ok((module.expect("a level of the IR is a module"), inputs))
 }
@@ -103,7 +103,7 @@ impl Loaded {
         rename("input", &mut signature.inputs, &entry.input_names)?;
         rename("output", &mut signature.outputs, &entry.output_names)?;
         let names: Vec<&str> = signature.inputs.iter().map(|input| &*input.name).collect();
-        let inputs = dnn_run::inputs::read(&bindings.inputs, &names, |path| files::read(path))?;
+        let inputs = dnn_run::inputs::read(&bindings.inputs, &names, |path| files::read_for(path, &names))?;
         let mut loaded = Self { program, signature, inputs: Vec::new() };
         inputs.iter().try_for_each(|(name, tensor)| loaded.bind(name, tensor.shape()))?;
         Ok(Self { inputs, ..loaded })

@@ -11,16 +11,16 @@ use crate::command::arguments::one_of;
 
 #[derive(Args)]
 pub struct ObjectiveArguments {
-    /// What is made of the first output [default: cross-entropy; in grad with no labels, sum].
+    /// The loss, which is computed from the first output [default: cross-entropy; in grad with no labels, sum].
     #[arg(long, value_parser = one_of(Loss::ALL, Loss::name))]
     loss: Option<Loss>,
     /// Whether batch norms take their statistics from the batch [default: train; in grad, frozen].
     #[arg(long, value_parser = one_of(Statistics::ALL, Statistics::name))]
     batch_norm: Option<Statistics>,
-    /// Leaves out a weight; * in the name stands for any text.
+    /// Keeps a weight constant; * in the name stands for any text.
     #[arg(long, value_name = "NAME")]
     freeze: Vec<String>,
-    /// Prunes the layers' gradients at random, with thresholds that this share of Gaussian elements is below.
+    /// Prunes the layers' gradients at random, below the threshold that this share of a Gaussian lies under.
     #[arg(long, value_name = "P", default_value = "0", allow_negative_numbers = true)]
     prune_gradients: f64,
 }
@@ -62,7 +62,7 @@ pub struct StepArguments {
     /// The multiple of each weight that is added to its gradient.
     #[arg(long, default_value = "0", allow_negative_numbers = true)]
     weight_decay: f64,
-    /// Whether all updates come last, or each as soon as it can, which needs less memory.
+    /// When weights are updated: all last (normal), or each as early as it can be, which needs less memory.
     #[arg(long, default_value = "immediate", value_parser = one_of(UpdateSchedule::ALL, UpdateSchedule::name))]
     pub schedule: UpdateSchedule,
     /// Makes the model's dropouts drop nothing.
@@ -87,7 +87,7 @@ impl StepArguments {
 #[derive(Args)]
 pub struct AsStep {
     /// Takes the model's training step in place of the model.
-    #[arg(long)]
+    #[arg(long, help_heading = "Training step")]
     train: bool,
     #[command(flatten)]
     pub step: StepArguments,
@@ -115,7 +115,7 @@ pub struct Train {
     /// Writes the trained model to this file.
     #[arg(short, long, value_name = "TRAINED.onnx")]
     pub output: Option<PathBuf>,
-    /// How often to go through the samples, counting those before a checkpoint.
+    /// How many passes to make over the samples, counting those before a checkpoint.
     #[arg(long, value_name = "N", default_value = "1")]
     pub epochs: usize,
     /// The learning rate [default: 0.01; with Adam, 0.001].
