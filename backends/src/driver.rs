@@ -10,7 +10,7 @@ use dnnc_passes::{HardwareOption, Level, Partition, PipelineOptions, TargetOptio
 use dnnc_runtime::{CompiledModule, Executable, Partitioned, Simulator};
 
 pub use self::split::Split;
-use crate::{Backend, LoadContext, find, signature, unplaced};
+use crate::{Backend, CHAINS_FORMAT, LoadContext, find, signature, unplaced};
 
 /// A backend, with the host that runs what it refuses. Its methods are those of [`Backend`] for a model that
 /// may be partitioned; the two backends see only whole modules of their own.
@@ -92,7 +92,8 @@ impl Driver {
 
     /// [`Backend::emit`]. The listings of the backend's own parts follow one another, each under a heading.
     pub fn emit(&self, format: &str, module: &Module, options: &TargetOptions) -> Result<Vec<u8>> {
-        let Some(split) = self.split(module)? else { return self.backend.emit(format, module, options) };
+        let split = self.split(module)?.filter(|_| format != CHAINS_FORMAT);
+        let Some(split) = split else { return self.backend.emit(format, module, options) };
         let mut listing = Vec::new();
         for (position, (target, part)) in split.parts.iter().enumerate() {
             listing.extend(format!("// part {position} runs on {target}\n").into_bytes());

@@ -206,6 +206,11 @@ def test_pruning_is_seeded(tmp_path):
     assert not np.array_equal(job.train(*flags, "--seed", 1)["w0"], first["w0"])
 
 
+def test_the_chains_are_the_same_for_a_model_in_parts(tmp_path):
+    whole, parted = (Job(tmp_path, network()).ask("compile", "--emit", "chains", *DEVICE) for network in [plain, mixed])
+    assert whole == parted
+
+
 def test_chains_can_be_edited(tmp_path):
     job = Job(tmp_path, residual())
     expected = job.tensors("run", *REFERENCE)

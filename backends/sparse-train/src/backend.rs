@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT, unplaced};
+use dnnc_backend::{Backend, CHAINS_FORMAT, LoadContext, MODULE_FORMAT, unplaced};
 use dnnc_ir::{DType, Module, PassCall, PassRegistry, Registry, Result, Verdict};
 use dnnc_passes::train::{AddOptimizer, OrderUpdates, StepOptions};
 use dnnc_passes::{FoldConstants, HardwareOption, Level, PipelineOptions, PlanMemory, SelectInstructions};
@@ -18,7 +18,6 @@ use crate::updates::AddUpdates;
 use crate::{chains, dialect};
 
 const LISTING_FORMAT: &str = "uop";
-const CHAINS_FORMAT: &str = "chains";
 
 /// Compiles for the sparse-training device, and runs on its simulators.
 #[derive(Clone, Copy, Debug, Default)]
