@@ -17,7 +17,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
-from harness import assert_close, build, floats, ints, normal
+from harness import assert_close, build, floats, ints, normal, reply
 
 X, W = normal(5, 4), normal(4, 3)
 
@@ -69,6 +69,14 @@ def test_options_and_modules(dnnc, tmp_path):
     assert "<svg" in (tmp_path / "p.html").read_text()
     assert dnnc.sweep(tmp_path, tmp_path / "r.jsonl", seconds=0, meter="none")["measured"] == 1
     assert dnnc.tune(layer(), {"x": X}, seconds=3600, trials=1, tuning=tmp_path / "tuning.json")["trials"] == 1
+
+
+def test_compiling_does_what_the_command_does(dnnc, folder):
+    assert dnnc.inspect(folder / "model.dnn") == reply(folder, "dnnc", "inspect", "model.dnn")
+    dnnc.compile(folder / "model.onnx", folder / "ours.mlir")
+    assert "graph.conv" in (folder / "ours.mlir").read_text()
+    with pytest.raises(dnnc.OptionError, match=r"not \.onnx"):
+        dnnc.compile(folder / "model.onnx", folder / "model.onnx")
 
 
 def test_errors_say_what_and_where(dnnc):
@@ -164,6 +172,10 @@ def test_gradients(dnnc):
     assert loss == pytest.approx((X @ W).sum(), abs=1e-4) and gradients.keys() == {"x", "w"}
     assert_close(gradients["w"], X.T @ np.ones((5, 3), np.float32))
     assert_close(gradients["x"], np.ones((5, 3), np.float32) @ W.T)
+
+    layers = build("h = MatMul(x, w)  t = Tanh(h)  y = MatMul(t, v)", {"x": X}, w=W, v=normal(3, 3))
+    whole, pruned = (dnnc.grad(layers, {"x": X}, prune_gradients=share)[1]["w"] for share in [0, 0.9])
+    assert not np.allclose(whole, pruned)
 
 
 def test_training(dnnc, tmp_path):

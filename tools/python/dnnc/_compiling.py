@@ -12,12 +12,12 @@ def compile(
     model: Model,
     output: Path,
     *,
-    emit: str = "module",
+    emit: str | None = None,
     sample: Inputs | None = None,
     description: Mapping[str, object] | None = None,
     **options: Unpack[Options],
 ) -> None:
-    """Writes a module, or whatever else `dnnc compile --emit` does.
+    """Writes what `emit` names, or else what the extension of `output` says, as `dnnc compile` does.
 
     The sample decides shapes, and a module keeps it and the description for `profile` and `sweep`.
     """
@@ -26,6 +26,6 @@ def compile(
 
 
 def inspect(model: Model, inputs: Inputs | None = None, **options: Unpack[Options]) -> dict[str, Any]:
-    """The inputs, the outputs, and each kernel with what was chosen and why."""
+    """The inputs, the outputs, and each kernel with what was chosen and why, as `dnnc inspect --json` has them."""
     report: dict[str, Any] = json.loads(prepare(model, options).inspect(lend_all(inputs)))
     return report

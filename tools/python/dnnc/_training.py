@@ -17,13 +17,14 @@ def grad(
     loss: str | None = None,
     batch_norm: str | None = None,
     freeze: Sequence[str] = (),
+    prune_gradients: float = 0.0,
     **options: Unpack[Options],
 ) -> tuple[float, dict[str, Array]]:
     """The loss, and its gradient for each float input and weight, by name.
 
-    The loss is made of the first output: by default `cross-entropy` with labels, and `sum` without.
+    The loss is computed from the first output: by default `cross-entropy` with labels, and `sum` without.
     """
-    objective = (loss or ("sum" if labels is None else "cross-entropy"), batch_norm, freeze)
+    objective = (loss or ("sum" if labels is None else "cross-entropy"), batch_norm, freeze, prune_gradients)
     lent = None if labels is None else lend("labels", labels)
     value, gradients = prepare(model, options).gradients(lend_all(inputs), lent, objective)
     return value, adopt_all(gradients)
@@ -56,7 +57,7 @@ class Trainer:
         **options: Unpack[Options],
     ) -> None:
         settings = {
-            "objective": (loss, batch_norm, freeze),
+            "objective": (loss, batch_norm, freeze, prune_gradients),
             "optimizer": optimizer,
             "rate": lr,
             "momentum": momentum,
@@ -66,7 +67,6 @@ class Trainer:
             "shuffle": shuffle,
             "dropout": dropout,
             "holdout": holdout,
-            "prune_gradients": prune_gradients,
         }
         self._trainer = prepare(model, options).trainer(lend_all(data), settings)
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dnnc::tune::Tune;
 use dnnc::{Form, Model, Options};
+use dnnc_tools::command::{inspect_json, kind_to_emit, tune_json};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
@@ -61,12 +62,13 @@ impl Job {
         &mut self,
         py: Python<'_>,
         output: PathBuf,
-        kind: &str,
+        emit: Option<&str>,
         sample: Vec<Lent>,
         description: Vec<(String, String)>,
     ) -> PyResult<()> {
         let sample = named(&sample);
         self.with(py, |model, options| {
+            let kind = kind_to_emit(emit, &output)?;
             let mut artifact = model.emit(kind, &sample, options)?;
             if kind == "module" {
                 artifact.add_sample(&sample)?;
@@ -77,8 +79,7 @@ impl Job {
     }
 
     fn inspect(&mut self, py: Python<'_>, inputs: Vec<Lent>) -> PyResult<String> {
-        let report = self.with(py, |model, options| model.inspect(&named(&inputs), options))?;
-        Ok(serde_json::json!(report).to_string())
+        Ok(self.with(py, |model, options| inspect_json(model, &named(&inputs), options))?.to_string())
     }
 
     fn profile(
@@ -112,7 +113,7 @@ impl Job {
         tune.trials = trials;
         let outcome = self
             .with(py, |model, options| model.tune(&named(&inputs), options, &tune, |_| interruption.poll()));
-        Ok(dnnc_tools::command::tune_json(&interruption.before(outcome)?).to_string())
+        Ok(tune_json(&interruption.before(outcome)?).to_string())
     }
 
     fn gradients(

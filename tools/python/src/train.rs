@@ -11,16 +11,16 @@ use crate::arrays::{Given, Lent, give};
 use crate::error::{Error, detached};
 use crate::options::one_of;
 
-/// The loss, where batch norms take their statistics from, and the frozen weights.
+/// The loss, where batch norms take their statistics from, the frozen weights, and the pruning of gradients.
 #[derive(FromPyObject)]
-pub struct Goal(String, Option<String>, Vec<String>);
+pub struct Goal(String, Option<String>, Vec<String>, f64);
 
 impl Goal {
     pub fn objective(self) -> PyResult<Objective> {
         let mut objective = Objective::from(one_of(Loss::ALL, Loss::name, &self.0)?);
         objective.batch_norm =
             self.1.map(|name| one_of(Statistics::ALL, Statistics::name, &name)).transpose()?;
-        objective.freeze = self.2;
+        (objective.freeze, objective.prune_gradients) = (self.2, self.3);
         Ok(objective)
     }
 }
@@ -39,7 +39,6 @@ pub struct Settings {
     shuffle: bool,
     dropout: bool,
     holdout: f64,
-    prune_gradients: f64,
 }
 
 impl Settings {
@@ -51,7 +50,6 @@ impl Settings {
             (self.rate, self.momentum, self.weight_decay);
         (training.batch, training.seed, training.holdout) = (self.batch, self.seed, self.holdout);
         (training.shuffle, training.dropout) = (self.shuffle, self.dropout);
-        training.objective.prune_gradients = self.prune_gradients;
         Ok(training)
     }
 }
