@@ -24,7 +24,7 @@ use dnnc_ir::{
 use self::candidate::Candidate;
 use self::estimate::Estimator;
 use self::sparse::Weights;
-use crate::eqsat::{Chosen, Graph, Rule};
+use crate::eqsat::{Chosen, Graph, Id, Rule};
 use crate::fold::function_bodies;
 use crate::placement::Placement;
 use crate::{RuleOptions, Target, TargetOptions, TargetRule, Targets};
@@ -215,26 +215,38 @@ fn emit(
         };
         let kernel = candidate.build(b, graph.source, operands, info);
         // An op that only renames storage has no kernel, so its names go to those that read it.
-        let renaming = operands
-            .iter()
-            .filter_map(|&operand| b.module.producer(operand))
-            .filter(|op| op.is::<View>() || op.is::<Join>());
+        let renaming = operands.iter().flat_map(|&operand| renamings(b.module, operand));
         let location = Location::fuse(renaming.chain([b.module.op(kernel)]).map(OpRef::location));
         b.module.set_location(kernel, location);
         Ok(b.module.op(kernel).result())
-    } else if site.operator.is::<Pack>() && !graph.is_constant(site.class) {
+    } else if graph.is_constant(site.class) {
+        b.op(site.operator.clone(), operands)
+    } else if site.operator.is::<Pack>() {
         let info =
             copy_info(names.fresh("pack"), "its consumers gain more from another layout than the copy costs");
-        let copied = graph.origin(site.children[0]).or(graph.origin(site.class));
-        b.location = copied
-            .and_then(|value| graph.source.producer(value))
-            .map(|op| op.location().clone())
-            .unwrap_or_default();
+        b.location = source_location(graph, site.class);
         let kernel = copy_kernel(b, operands[0], graph.ty(site.class).clone().into(), info);
         Ok(b.module.op(kernel).result())
     } else {
+        b.location = source_location(graph, site.class);
         b.op(site.operator.clone(), operands)
     }
+}
+
+/// Where the source computes the tensor that a class holds, in whatever layout.
+fn source_location(graph: &Graph<'_>, class: Id) -> Location {
+    let laid_out = graph.find::<Pack>(class).map(|(_, operands)| operands[0]);
+    let value = [class].into_iter().chain(laid_out).find_map(|class| graph.origin(class));
+    value.and_then(|value| graph.source.producer(value)).map(|op| op.location().clone()).unwrap_or_default()
+}
+
+/// The views, and the join before them, by which a value only renames storage. The earliest is first.
+fn renamings(module: &Module, value: Value) -> Vec<OpRef<'_>> {
+    let renaming = |value| module.producer(value).filter(|op| op.is::<View>() || op.is::<Join>());
+    let before = |op: &OpRef<'_>| op.is::<View>().then(|| renaming(op.operands()[0])).flatten();
+    let mut ops: Vec<_> = std::iter::successors(renaming(value), before).collect();
+    ops.reverse();
+    ops
 }
 
 fn copy_info(name: String, reason: &str) -> KernelInfo {
