@@ -1,4 +1,4 @@
-//! OpenCL C must compute each function of the `scalar` dialect as the interpreter does.
+//! OpenCL C must compute each function of the `scalar` dialect as the interpreter does. Masks must change no result.
 
 use std::fmt::Write;
 
@@ -6,6 +6,7 @@ use dnnc::{DType, Scalar, Tensor};
 use dnnc_dialects::scalar::{Function, Level};
 use dnnc_ir::Type;
 use dnnc_ir::text::{self, Source};
+use dnnc_passes::PipelineOptions;
 
 use crate::stages::Compiler;
 
@@ -135,4 +136,20 @@ fn every_function_agrees_on_edge_values() {
         wrong.len(),
         wrong[..wrong.len().min(40)].join("\n")
     );
+}
+
+#[test]
+fn an_infinite_constant_does_not_meet_the_zeros_past_the_end_of_a_sum() {
+    let source = r#"func.func @main(%x: tensor<2x1001xf32>) -> tensor<2x1xf32> {
+      %c = graph.constant {value = dense<[[0x7F800000], [2.0]]> : tensor<2x1xf32>}
+      %0 = graph.mul %x, %c
+      %1 = graph.reduce %0 {axes = [1], combiner = "add"}
+      func.return %1
+    }"#;
+    let compiler = Compiler::for_gpu(2, true);
+    let module = text::parse(&Source::new("sum.mlir", source), &compiler.registry).unwrap();
+    let compiled = compiler.compile(&module, &PipelineOptions::default()).unwrap();
+    let ones = Tensor::from_slice(&[2, 1001], &[1f32; 2002]).unwrap();
+    let found = compiler.execute(&compiled, 1, &[ones]).unwrap();
+    assert_eq!(found[0].as_slice::<f32>().unwrap(), [f32::INFINITY, 2002.0]);
 }

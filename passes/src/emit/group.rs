@@ -11,7 +11,7 @@ use super::code::Code;
 use super::nest::NestEmitter;
 use super::staging::Tile;
 use crate::fold::folded;
-use crate::stage::{Buffer, BufferKind, Expr, ExprId, Guard, Load, Nest, Stages};
+use crate::stage::{Buffer, BufferId, BufferKind, Expr, ExprId, Guard, Load, Nest, Stages};
 
 /// The most partial results that one item combines in a row.
 const RADIX: usize = 16;
@@ -61,18 +61,22 @@ pub(super) fn masked<'n>(nest: &'n Nest, buffers: &[Buffer]) -> Cow<'n, Nest> {
         }
     }
     if let Some(mut reduction) = masked.reduction.clone() {
-        reduction.guards.retain(|guard| !is_neutral(&masked, buffers, guard));
+        // Only where a nest pads has `doubt_weights` looked at the constants.
+        let is_finite = |buffer: BufferId| pads(nest) && buffers[buffer].kind == BufferKind::Constant;
+        reduction.guards.retain(|guard| !is_neutral(&masked, guard, is_finite));
         masked.reduction = Some(reduction);
     }
     Cow::Owned(masked)
 }
 
+/// Whether a nest has groups, and a reduction that leaves out points of its own accord, as padding makes it.
+fn pads(nest: &Nest) -> bool {
+    let is_guarded = nest.reduction.as_ref().is_some_and(|sum| !sum.guards.is_empty());
+    is_guarded && nest.schedule.as_ref().is_some_and(Schedule::is_grouped)
+}
+
 /// Where groups would multiply padding with a constant that is not finite, makes that an operand like any other.
 pub(crate) fn doubt_weights(stages: &mut Stages, kernel: OpRef<'_>) {
-    let pads = |nest: &Nest| {
-        let is_guarded = nest.reduction.as_ref().is_some_and(|sum| !sum.guards.is_empty());
-        is_guarded && nest.schedule.as_ref().is_some_and(Schedule::is_grouped)
-    };
     if !stages.nests().any(pads) {
         return;
     }
@@ -89,7 +93,7 @@ pub(crate) fn doubt_weights(stages: &mut Stages, kernel: OpRef<'_>) {
 }
 
 /// Whether a reduction's term is its identity wherever a guard fails, so that the loads' masks are enough.
-fn is_neutral(nest: &Nest, buffers: &[Buffer], guard: &Guard) -> bool {
+fn is_neutral(nest: &Nest, guard: &Guard, is_finite: impl Fn(BufferId) -> bool) -> bool {
     let Some(sum) = nest.reduction.as_ref().filter(|sum| nest.checks_for(sum.term).is_empty()) else {
         return false;
     };
@@ -102,13 +106,12 @@ fn is_neutral(nest: &Nest, buffers: &[Buffer], guard: &Guard) -> bool {
     };
     match nest.term_factors()[..] {
         [term] => matches!(load(term), Expr::Load(load) if is_padding(load)),
-        // A constant, which `doubt_weights` has found finite, may meet the zeros that pad a convolution.
+        // A finite factor may meet the zeros that pad the other.
         [a, b]
             if sum.combiner == Combiner::Add
                 && let (Expr::Load(a), Expr::Load(b)) = (load(a), load(b)) =>
         {
-            let is_harmless =
-                |load: &Load| is_padding(load) || buffers[load.buffer].kind == BufferKind::Constant;
+            let is_harmless = |load: &Load| is_padding(load) || is_finite(load.buffer);
             (is_padding(a) && is_harmless(b)) || (is_padding(b) && is_harmless(a))
         }
         _ => false,
