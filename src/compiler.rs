@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use dnnc_backend::{Backend, Driver, LoadContext};
 use dnnc_ir::{PassManager, PassRegistry, PassReport, Registry};
-use dnnc_passes::train::UpdateSchedule;
 use dnnc_passes::tune::Records;
 use dnnc_passes::{HardwareOption, Level, PipelineOptions};
 use dnnc_runtime::{CompiledModule, Executable, LoadOptions, ThreadPool};
@@ -57,12 +56,9 @@ impl Compiler {
         if is_described || backend.options().contains(&HardwareOption::Device) {
             backend.target(&hardware).map_err(Error::Hardware)?;
         }
-        let mut pipeline = PipelineOptions {
-            until: Level::LAST,
-            updates: options.updates.unwrap_or(UpdateSchedule::Immediate),
-            hardware,
-            rules: options.rules.clone(),
-        };
+        let mut pipeline = PipelineOptions::default();
+        (pipeline.hardware, pipeline.rules) = (hardware, options.rules.clone());
+        pipeline.updates = options.updates.unwrap_or(pipeline.updates);
         let tuning = crate::tune::follow(options, &*backend, &mut pipeline)?;
         let (registry, passes) = options.context.registries();
         Ok(Self {
@@ -97,7 +93,7 @@ impl Compiler {
         observer: impl FnMut(PassReport<'_>),
     ) -> Result {
         self.driver.admit(&instance.module).map_err(|diagnostic| instance.error(diagnostic))?;
-        let calls = self.driver.pipeline(&PipelineOptions { until, ..self.pipeline.clone() });
+        let calls = self.driver.pipeline(&self.pipeline.stopping_at(until));
         let manager = PassManager::new(&self.passes, &calls).map_err(Error::Option)?;
         let lowered = manager.run_observed(&mut instance.module, &self.registry, observer);
         lowered.map_err(|diagnostic| instance.error(diagnostic))

@@ -164,8 +164,7 @@ impl Model {
             return Ok(outcome);
         }
 
-        let calls =
-            compiler.backend.pipeline(&PipelineOptions { until: Level::Tensor, ..compiler.pipeline.clone() });
+        let calls = compiler.backend.pipeline(&compiler.pipeline.stopping_at(Level::Tensor));
         let (module, registry) = (instance.module.clone(), compiler.registry.clone());
         let chooser = Chooser::new(module, registry, &calls, target, compiler.tuning.clone())?;
         let mut tuner = Tuner::new::<Error>(chooser, store.clone(), &profile, hardware.threads.unwrap_or(1))?;

@@ -53,13 +53,13 @@ impl Driver {
         let mut calls = self.backend.pipeline(options);
         let Some(host) = &self.host else { return calls };
         // The passes on graphs are those that run wherever the pipeline is to stop.
-        let [short, long] = [Level::Graph, Level::LAST]
-            .map(|until| self.backend.pipeline(&PipelineOptions { until, ..options.clone() }));
+        let [short, long] =
+            [Level::Graph, Level::LAST].map(|until| self.backend.pipeline(&options.stopping_at(until)));
         let rest = calls.split_off(short.iter().zip(&long).take_while(|(a, b)| a == b).count());
 
         let (target, PipelineOptions { hardware, rules, .. }) = (self.backend.name(), options.clone());
-        let on_host =
-            PipelineOptions { hardware: hardware.for_host(), rules: rules.shared(), ..options.clone() };
+        let mut on_host = options.clone();
+        (on_host.hardware, on_host.rules) = (hardware.for_host(), rules.shared());
         calls.extend([
             Partition { target: target.into(), host: host.name().into(), hardware, rules }.into(),
             OnParts { or_whole: true, ..OnParts::new(target, &rest) }.into(),

@@ -8,6 +8,7 @@ use dnnc_ir::{Attribute, AttributeValue, Scalar, Verdict, define_enum, define_op
 
 define_options! {
     /// What the user has said about the hardware.
+    #[non_exhaustive]
     pub struct TargetOptions {
         /// An LLVM CPU name; by default this machine's.
         cpu: Option<String> = None,
@@ -62,6 +63,7 @@ impl TargetOptions {
 
 define_options! {
     /// Which rewrites the user wants.
+    #[non_exhaustive]
     pub struct RuleOptions {
         /// Whether to apply the optional rewrite rules. Without them, each op is a kernel.
         optimize: bool = true,

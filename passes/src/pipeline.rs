@@ -34,6 +34,7 @@ impl Level {
 
 define_pass! {
     /// The options of a target's whole pipeline.
+    #[non_exhaustive]
     pub struct PipelineOptions = "pipeline" {
         /// The level to stop at.
         until: Level = Level::LAST,
@@ -41,6 +42,14 @@ define_pass! {
         updates: UpdateSchedule = UpdateSchedule::Immediate,
         ..hardware: TargetOptions,
         ..rules: RuleOptions,
+    }
+}
+
+impl PipelineOptions {
+    /// The same options, with another level to stop at.
+    #[must_use]
+    pub fn stopping_at(&self, until: Level) -> Self {
+        Self { until, ..self.clone() }
     }
 }
 

@@ -76,6 +76,7 @@ impl Role {
 
 define_pass! {
     /// Makes a model a training step, or with no optimiser a function that gives gradients.
+    #[non_exhaustive]
     pub struct StepOptions = "train-step" {
         /// The inputs to train; by default, all that hold floats.
         weights: Option<Vec<String>> = None,

@@ -1,7 +1,7 @@
 //! The gradients of one batch.
 
 use dnnc_onnx::Bindings;
-use dnnc_passes::train::{LABELS, LOSS_SCALE, Role, SEED, STEP, StepOptions};
+use dnnc_passes::train::{LABELS, LOSS_SCALE, Role, SEED, STEP};
 use dnnc_runtime::{RunReport, TensorSpec};
 use dnnc_tensor::{Scalar, Tensor};
 
@@ -43,7 +43,8 @@ impl Model {
         let (dtype, shape) = first_output(&instance)?;
         let labels = Labels::new(objective.loss, labels, dtype, &shape)?;
         let class_axis = labels.as_ref().and_then(|labels| labels.class_axis);
-        let step = StepOptions { class_axis, keep: options.keep.clone(), ..network.step };
+        let mut step = network.step;
+        (step.class_axis, step.keep) = (class_axis, options.keep.clone());
         let program =
             Program::compile(compiler.make_step(instance, &step)?, &compiler, compiler.start_pool()?)?;
 

@@ -72,14 +72,9 @@ impl Network {
                 TrainError::NothingToLearn(if updates { "weight" } else { "weight or float input" }).into()
             );
         }
-        let step = StepOptions {
-            weights: Some(learnt),
-            inputs,
-            loss: objective.loss,
-            batch_norm,
-            prune_gradients: objective.prune_gradients.into(),
-            ..StepOptions::default()
-        };
+        let mut step = StepOptions::default();
+        (step.weights, step.inputs, step.batch_norm) = (Some(learnt), inputs, batch_norm);
+        (step.loss, step.prune_gradients) = (objective.loss, objective.prune_gradients.into());
         Ok(Self { model, weights, step })
     }
 

@@ -30,7 +30,9 @@ fn random_inputs(module: &Module) -> Vec<Tensor> {
 fn check(rule: RuleInfo, source: &Module) {
     let (compiler, name) = (Compiler::new(cpu(32, 2)), rule.name);
     let attempt = |until, rules: &RuleOptions| {
-        compiler.compile(source, &PipelineOptions { until, rules: rules.clone(), ..Default::default() })
+        let mut options = PipelineOptions::default().stopping_at(until);
+        options.rules = rules.clone();
+        compiler.compile(source, &options)
     };
     let compile =
         |until, rules: &RuleOptions| attempt(until, rules).unwrap_or_else(|error| panic!("{name}: {error}"));
@@ -40,17 +42,19 @@ fn check(rule: RuleInfo, source: &Module) {
     };
     // A rule that does not round must apply under strict math, and gets its tighter bounds.
     let sparse = if name == "force-sparse" { "3x2" } else { "auto" }.parse().unwrap();
-    let options =
-        RuleOptions { strict_math: !rule.rounds, optimize: rule.optional, sparse, ..Default::default() };
+    let mut options = RuleOptions::default();
+    (options.strict_math, options.optimize, options.sparse) = (!rule.rounds, rule.optional, sparse);
     let module = compile(Level::LAST, &options);
-    let disabled = RuleOptions { disable_rule: vec![name.into()], ..options.clone() };
+    let mut disabled = options.clone();
+    disabled.disable_rule.push(name.into());
     if rule.optional {
         assert!(outcome(&disabled) != outcome(&options), "{name} changes nothing in\n{source}");
     } else {
         assert!(attempt(Level::LAST, &disabled).is_err(), "{name} can be turned off");
     }
     if rule.rounds && rule.optional {
-        let strict = RuleOptions { strict_math: true, ..options.clone() };
+        let mut strict = options.clone();
+        strict.strict_math = true;
         assert!(outcome(&strict) != outcome(&options), "strict math leaves {name} on");
     }
     let inputs = random_inputs(source);
@@ -98,7 +102,7 @@ fn each_of_a_hundred_residual_blocks_becomes_two_kernels() {
         }
     }
     let source = parse(&Source::new("chain.mlir", text + "func.return %x100 }"));
-    let options = PipelineOptions { until: Level::Tensor, ..Default::default() };
+    let options = PipelineOptions::default().stopping_at(Level::Tensor);
     let module = Compiler::new(cpu(32, 1)).compile(&source, &options).unwrap();
     let kernels = module.walk(module.body()).filter_map(|op| op.get::<Kernel>());
     let (convolutions, others): (Vec<_>, Vec<_>) =

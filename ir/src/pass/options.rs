@@ -38,12 +38,15 @@ use crate::{Attribute, AttributeValue, Attributes, Verdict, text};
 /// ```
 #[macro_export]
 macro_rules! define_pass {
-    ($(#[doc = $doc:literal])+ $vis:vis struct $pass:ident = $name:literal $({ $($fields:tt)* })? $(;)?) => {
-        $crate::define_options! { $(#[doc = $doc])+ $vis struct $pass $({ $($fields)* })? }
+    (
+        #[doc = $summary:literal] $(#[$meta:meta])*
+        $vis:vis struct $pass:ident = $name:literal $({ $($fields:tt)* })? $(;)?
+    ) => {
+        $crate::define_options! { #[doc = $summary] $(#[$meta])* $vis struct $pass $({ $($fields)* })? }
 
         impl $crate::PassOptions for $pass {
             const NAME: &'static str = $name;
-            const SUMMARY: &'static str = [$($doc),+][0].trim_ascii();
+            const SUMMARY: &'static str = $summary.trim_ascii();
         }
     };
 }
@@ -76,18 +79,18 @@ macro_rules! define_pass {
 /// ```
 #[macro_export]
 macro_rules! define_options {
-    ($(#[doc = $doc:literal])+ $vis:vis struct $options:ident) => {
-        $(#[doc = $doc])+
+    ($(#[$meta:meta])+ $vis:vis struct $options:ident) => {
+        $(#[$meta])+
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         $vis struct $options;
 
         $crate::define_options!(@group $options {} {});
     };
-    ($(#[doc = $doc:literal])+ $vis:vis struct $options:ident {
+    ($(#[$meta:meta])+ $vis:vis struct $options:ident {
         $($(#[doc = $help:literal])* $field:ident: $ty:ty $(= $default:expr)?,)*
         $(..$group:ident: $group_ty:ty,)*
     }) => {
-        $(#[doc = $doc])+
+        $(#[$meta])+
         #[derive(Clone, Debug, PartialEq, Eq)]
         $vis struct $options {
             $($(#[doc = $help])* pub $field: $ty,)*

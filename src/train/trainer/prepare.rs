@@ -2,7 +2,7 @@
 
 use dnnc_ir::TensorType;
 use dnnc_onnx::Bindings;
-use dnnc_passes::train::{Boundary, LABELS, StepOptions};
+use dnnc_passes::train::{Boundary, LABELS};
 use dnnc_tensor::{DType, Scalar, Tensor};
 
 use super::{State, Trainer};
@@ -67,9 +67,9 @@ impl<'a> Recipe<'a> {
         }
         let mut network =
             Network::new(model, &training.objective, compiler, |name| samples.get(name).is_some(), true)?;
-        let [momentum, weight_decay] = [training.momentum, training.weight_decay].map(Scalar::from);
-        network.step =
-            StepOptions { optimizer: Some(training.optimizer), momentum, weight_decay, ..network.step };
+        let step = &mut network.step;
+        (step.optimizer, step.dropout) = (Some(training.optimizer), training.dropout);
+        (step.momentum, step.weight_decay) = (training.momentum.into(), training.weight_decay.into());
         Ok(Self { network, training, compiler })
     }
 
@@ -90,8 +90,7 @@ impl<'a> Recipe<'a> {
     }
 
     fn step(&self, samples: &Samples, batch: usize) -> Result<Instance> {
-        let step = StepOptions { dropout: self.training.dropout, ..self.network.step.clone() };
-        self.compiler.make_step(self.import(samples, batch, true)?.0, &step)
+        self.compiler.make_step(self.import(samples, batch, true)?.0, &self.network.step)
     }
 }
 

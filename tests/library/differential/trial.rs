@@ -4,7 +4,7 @@ use dnnc::{Model, Options};
 use dnnc_dialects::interp;
 use dnnc_dialects::tensor::BlockShape;
 use dnnc_ir::{Module, Tensor, Verdict};
-use dnnc_passes::{PipelineOptions, RuleOptions, Sparse};
+use dnnc_passes::{PipelineOptions, Sparse};
 use fastrand::Rng;
 
 use super::program::Program;
@@ -40,15 +40,16 @@ impl Trial {
         }
         let optional = dnnc_passes::rules().filter(|rule| rule.optional);
         let disable_rule = optional.filter(|_| rng.u8(..25) == 0).map(|rule| rule.name.to_string()).collect();
-        let mut rules =
-            RuleOptions { optimize: rng.u8(..6) > 0, strict_math, disable_rule, ..Default::default() };
+        let mut options = PipelineOptions::default();
+        let rules = &mut options.rules;
+        (rules.optimize, rules.strict_math, rules.disable_rule) =
+            (rng.u8(..6) > 0, strict_math, disable_rule);
         if program.is_pruned && !strict_math && rng.u8(..4) > 0 {
             let [rows, columns] = [0, 1].map(|_| rng.choice([1, 1, 2, 3, 4, 5, 8, 16]).unwrap());
             (rules.sparse, rules.sparsity_threshold) =
                 (Sparse::Forced(BlockShape { rows, columns }), Some(0.0.into()));
             rules.disable_rule.retain(|name| name != "sparse");
         }
-        let options = PipelineOptions { rules, ..Default::default() };
         let threads = rng.usize(1..=3);
         Self { rng, program, expected, options, threads, notes: String::new(), target: "host", kernels: None }
     }

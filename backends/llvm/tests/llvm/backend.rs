@@ -12,7 +12,9 @@ use dnnc_runtime::{Simulator, ThreadPool};
 use crate::harness::{Kernel, numbers, registry};
 
 fn options(cpu: &str) -> TargetOptions {
-    TargetOptions { cpu: Some(cpu.into()), ..TargetOptions::default() }
+    let mut options = TargetOptions::default();
+    options.cpu = Some(cpu.into());
+    options
 }
 
 fn copy() -> Kernel {
