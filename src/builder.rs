@@ -1,6 +1,7 @@
 //! Builds a model in code.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 
 use dnnc_dialects::graph::Seeded;
 use dnnc_dialects::graph::build::{Emit, Expr, Graph};
@@ -122,6 +123,12 @@ impl GraphBuilder {
     pub fn build(&self, outputs: &[(&str, Expr<'_>)]) -> Result<Model> {
         let values: Vec<Value> =
             outputs.iter().map(|&(_, output)| self.graph().own(output)).collect::<Result<_, _>>()?;
+        let mut named = HashMap::new();
+        for (&(name, _), value) in outputs.iter().zip(&values) {
+            if *named.entry(name).or_insert(value) != value {
+                return Err(self.graph().error(format!("two different outputs are named '{name}'")).into());
+            }
+        }
         let Draft { mut module, body, input_names, .. } = self.0.0.borrow().clone();
         let func = Func {
             input_names,

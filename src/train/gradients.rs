@@ -10,7 +10,7 @@ use super::network::{Labels, Network, first_output};
 use super::program::Program;
 use crate::compiler::Compiler;
 use crate::inputs::Given;
-use crate::{Inputs, Model, Options, Outputs, Result};
+use crate::{Error, Inputs, Model, Options, Outputs, Result};
 
 /// What [`Model::gradients`] finds.
 #[derive(Clone, Debug)]
@@ -39,6 +39,10 @@ impl Model {
         let specs = self.inputs.clone();
         let given = Given::complete(&specs, inputs)?;
         let network = Network::new(self, objective, &compiler, |name| given.get(name).is_some(), false)?;
+        let mut differentiated = network.step.inputs.iter().chain(network.step.weights.iter().flatten());
+        if let Some(name) = differentiated.find(|name| options.keep.contains(name)) {
+            return Err(Error::Option(format!("'{name}' cannot be kept, since its gradient has that name")));
+        }
         let instance = network.instantiate(&compiler, &given, Bindings::default())?;
         let (dtype, shape) = first_output(&instance)?;
         let labels = Labels::new(objective.loss, labels, dtype, &shape)?;

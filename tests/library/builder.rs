@@ -1,6 +1,7 @@
 //! Models that are built in code.
 
-use dnnc::{DType, GraphBuilder, Result, Tensor};
+use dnnc::train::Loss;
+use dnnc::{DType, GraphBuilder, Options, Result, Tensor};
 
 use crate::each_target;
 
@@ -31,5 +32,21 @@ fn mistakes_are_errors_that_name_the_node() -> Result {
     assert_eq!(message(x + longer), "node 'sum': 'graph.add' cannot broadcast the shapes [2] and [3]");
     assert_eq!(message(x + foreign), "node 'sum': uses a value of another graph");
     assert_eq!(builder.build(&[("y", x)]).err().unwrap().to_string(), "'func.func' has two inputs named 'x'");
+    Ok(())
+}
+
+#[test]
+fn no_output_hides_another_of_its_name() -> Result {
+    let builder = GraphBuilder::new();
+    let x = builder.input("x", DType::F32, &[])?;
+    builder.node("x");
+    let y = x.exp()?;
+    let error = builder.build(&[("y", y), ("y", x)]).unwrap_err().to_string();
+    assert!(error.ends_with("two different outputs are named 'y'"), "{error}");
+
+    let (model, one) = (builder.build(&[("y", y), ("y", y)])?, Tensor::from_slice(&[], &[1.0f32])?);
+    let keeping = Options::default().keep("x");
+    let error = model.gradients(&[("x", &one)], None, &Loss::Sum.into(), &keeping).unwrap_err();
+    assert_eq!(error.to_string(), "'x' cannot be kept, since its gradient has that name");
     Ok(())
 }
