@@ -5,7 +5,7 @@ mod inline;
 use std::collections::HashMap;
 
 use dnnc_dialects::tensor::{self, Generic};
-use dnnc_ir::{AffineExpr, Module, OpId, OpRef, Result, Use, Value};
+use dnnc_ir::{AffineExpr, Module, OpId, OpRef, Result, Value};
 
 use super::roles::Roles;
 use super::{Buffer, BufferId, BufferKind, Sequential, Stage, Stages};
@@ -31,18 +31,14 @@ pub(crate) fn flatten(kernel: OpRef<'_>, is_constant: impl Fn(Value) -> bool) ->
     for op in module.ops(kernel.body()) {
         if flattener.roles.stored.contains(&op.id()) {
             let anchor = flattener.roles.anchors.get(&op.id()).map_or(op, |&anchor| module.op(anchor));
-            // A part that a concatenation repeats is written once for each of its places.
-            let parts = parts(module, op.result()).iter().copied().map(Some);
-            for part in parts.clone().chain((parts.len() == 0).then_some(None)) {
-                stages.push(Stage::Nest(flattener.nest(op, anchor, part)?));
-                holders.push(anchor.id());
-            }
+            stages.push(Stage::Nest(flattener.nest(op, anchor)?));
+            holders.push(anchor.id());
         } else if let Some(sequential) = sequential(op) {
             let buffers = op.operands().iter().chain(op.results()).map(|&value| flattener.buffer(value));
             stages.push(Stage::Sequential(sequential, buffers.collect()));
         } else if op.is::<tensor::Concat>() {
             let written_in_place = |&part| {
-                module.producer(part).is_some_and(OpRef::is::<Generic>) && !parts(module, part).is_empty()
+                module.producer(part).is_some_and(OpRef::is::<Generic>) && module.uses(part).len() == 1
             };
             if !op.operands().iter().all(written_in_place) {
                 return Err(op.error("needs each part from a 'tensor.generic' with no other use"));
@@ -57,11 +53,6 @@ pub(crate) fn flatten(kernel: OpRef<'_>, is_constant: impl Fn(Value) -> bool) ->
 fn sequential(op: OpRef<'_>) -> Option<Sequential> {
     let scan = op.get().cloned().map(Sequential::Scan);
     scan.or(op.get().cloned().map(Sequential::Scatter)).or(op.get().cloned().map(Sequential::ArgSort))
-}
-
-/// The uses of a value, if all of them are as parts of concatenations.
-fn parts(module: &Module, value: Value) -> &[Use] {
-    if module.users(value).all(OpRef::is::<tensor::Concat>) { module.uses(value) } else { &[] }
 }
 
 struct Flattener<'m> {
@@ -102,13 +93,8 @@ impl Flattener<'_> {
     }
 
     /// Where an element of a stored value goes. The parts of a concatenation go straight into the whole.
-    fn destination(
-        &mut self,
-        value: Value,
-        part: Option<Use>,
-        mut index: Vec<AffineExpr>,
-    ) -> (BufferId, Vec<AffineExpr>) {
-        if let Some(usage) = part
+    fn destination(&mut self, value: Value, mut index: Vec<AffineExpr>) -> (BufferId, Vec<AffineExpr>) {
+        if let [usage] = self.module.uses(value)
             && let whole = self.module.op(usage.op)
             && let Some(&tensor::Concat { axis }) = whole.get()
         {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use dnnc_dialects::scalar::{self, Function};
 use dnnc_dialects::tensor::{self, Generic};
-use dnnc_ir::{AffineExpr, Interval, OpRef, Result, Scalar, Use, Value};
+use dnnc_ir::{AffineExpr, Interval, OpRef, Result, Scalar, Value};
 use indexmap::IndexSet;
 
 use super::Flattener;
@@ -21,7 +21,7 @@ fn generic(op: OpRef<'_>) -> &Generic {
 
 impl Flattener<'_> {
     /// The nest that stores `root`'s result, over the iterators of `anchor`, which may be `root` itself.
-    pub(super) fn nest(&mut self, root: OpRef<'_>, anchor: OpRef<'_>, part: Option<Use>) -> Result<Nest> {
+    pub(super) fn nest(&mut self, root: OpRef<'_>, anchor: OpRef<'_>) -> Result<Nest> {
         let op = generic(anchor);
         let (extents, result) = (op.extents(), self.module.tensor_type(anchor.result()));
         let ranges: Vec<Interval> = extents.iter().map(|&extent| Interval::below(extent)).collect();
@@ -63,7 +63,7 @@ impl Flattener<'_> {
             inliner.known.insert((anchor.result(), index.clone()), value);
             let value = if root.id() == anchor.id() { value } else { inliner.body(root, &index)?[0] };
             let guards = inliner.bounds(&index, result.shape());
-            let (buffer, index) = inliner.flattener.destination(root.result(), part, index);
+            let (buffer, index) = inliner.flattener.destination(root.result(), index);
             writes.push(Write { buffer, index, value, guards });
         }
         let exprs = inliner.exprs.into_iter().collect();
