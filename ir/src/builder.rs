@@ -28,7 +28,13 @@ impl<'m> Builder<'m> {
     /// Adds an op that has one inferred result, or says why the operands do not suit it.
     pub fn op(&mut self, operator: impl Into<Operator>, operands: &[Value]) -> Result<Value> {
         let op = self.inferred(operator, operands)?;
-        Ok(self.module.op(op).result())
+        let made = self.module.op(op);
+        if let &[result] = made.results() {
+            return Ok(result);
+        }
+        let error = made.error(format!("has {} results, where one is needed", made.results().len()));
+        self.module.erase(op);
+        Err(error)
     }
 
     /// Adds an op whose results, however many, are inferred.
@@ -36,7 +42,10 @@ impl<'m> Builder<'m> {
         let operator = operator.into();
         match operator.infer(&self.module.types(operands)) {
             Ok(Results::Inferred(results)) => Ok(self.declared(operator, operands, &results, &[])),
-            Ok(Results::Declared) => panic!("the results of '{}' must be declared", operator.name()),
+            Ok(Results::Declared) => Err(self.error(format!(
+                "'{}' does not infer its results, so they must be declared",
+                operator.name()
+            ))),
             Err(cause) => Err(self.error(format!("'{}' {cause}", operator.name()))),
         }
     }

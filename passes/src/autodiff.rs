@@ -21,7 +21,7 @@ use dnnc_ir::{Builder, Module, Operator, Pass, Registry, Result, Scalar, Value, 
 use self::sweep::Sweep;
 use crate::train::{Boundary, Role};
 
-/// The interface of ops that gradients flow through.
+/// The interface of ops that gradients flow through. Such an op has one result.
 pub trait Differentiate {
     /// Builds the gradient of the float operand at a position, in that operand's type. `None` says that the
     /// result is a step function of it, and so has no gradient to learn from.

@@ -56,7 +56,11 @@ define_pass! {
 
 impl Pass for DecomposeOps {
     fn run(&self, module: &mut Module, registry: &Registry) -> Result {
-        for id in module.op_ids(func::entry(module)?.0.body()) {
+        let entry = func::entry(module)?.0;
+        if registry.dialects().all(|dialect| dialect.name != self.dialect) {
+            return Err(entry.error(format!("cannot be decomposed: there is no dialect '{}'", self.dialect)));
+        }
+        for id in module.op_ids(entry.body()) {
             let op = module.op(id);
             if op.operator().dialect() == self.dialect {
                 let (operator, operands) = (op.operator().clone(), op.operands().to_vec());

@@ -63,6 +63,11 @@ impl Role {
         }
     }
 
+    /// Whether a result has any role.
+    fn is_in(result: &str) -> bool {
+        [Self::Gradient, Self::Next].iter().any(|role| role.input(result).is_some())
+    }
+
     /// The name of the result that has this role for an input.
     pub fn of(self, input: &str) -> String {
         [self.prefix(), input].concat()
@@ -80,7 +85,7 @@ define_pass! {
     pub struct StepOptions = "train-step" {
         /// The inputs to train; by default, all that hold floats.
         weights: Option<Vec<String>> = None,
-        /// Further inputs to give gradients for.
+        /// Further inputs to give gradients for, if there is no optimiser.
         inputs: Vec<String> = Vec::new(),
         /// Results to keep beside the loss.
         keep: Vec<String> = Vec::new(),
@@ -175,6 +180,10 @@ pub(crate) fn register(registry: &mut Registry, passes: &mut PassRegistry) {
     passes.add::<AddOptimizer>();
     passes.add::<OrderUpdates>();
     passes.add_pipeline(StepOptions::NAME, StepOptions::SUMMARY, |options| {
-        Ok(StepOptions::from_attributes(options)?.pipeline())
+        let step = StepOptions::from_attributes(options)?;
+        if step.optimizer.is_some() && !step.inputs.is_empty() {
+            return Err("option 'inputs' asks for gradients, but a step with an optimiser gives none".into());
+        }
+        Ok(step.pipeline())
     });
 }

@@ -44,6 +44,9 @@ impl Op for Seeded {
     fn infer(&self, types: &[Type]) -> Verdict<Results> {
         let [] = tensors(types)?;
         check_float(&self.of)?;
-        Ok(self.of.with_encoding(None).into())
+        match self.of.encoding() {
+            None => Ok(self.of.clone().into()),
+            Some(_) => Err(format!("gives a tensor with no encoding, but is asked for {}", self.of)),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use dnnc_ir::{DType, Op, Results, Type, Verdict, define_attribute, define_op};
 
-use super::linear::{check_offsets, factor_dtype};
+use super::linear::check_offsets;
 use super::shape::{all_tensors, check_float, check_len, common_dtype, result, tensors};
 use super::{Pool, WindowAxis};
 use crate::scalar::Combiner;
@@ -37,6 +37,7 @@ impl ConvGradient {
 impl Op for ConvGradient {
     fn infer(&self, types: &[Type]) -> Verdict<Results> {
         let [input, gradient] = tensors(types)?;
+        check_float(input)?;
         let rank = self.window()?.len();
         check_offsets(&self.offsets, rank)?;
         if rank == 0
@@ -55,7 +56,7 @@ impl Op for ConvGradient {
             ));
         }
         result(
-            factor_dtype(input, gradient)?,
+            common_dtype(&[input, gradient])?,
             &[&[filters, channels / self.groups], &self.sizes[..]].concat(),
         )
     }

@@ -6,7 +6,7 @@ use super::WindowAxis;
 use super::shape::{broadcast, check_len, common_dtype, result, tensors};
 use crate::scalar::Function;
 
-pub(super) fn factor_dtype(a: &TensorType, b: &TensorType) -> Verdict<DType> {
+fn factor_dtype(a: &TensorType, b: &TensorType) -> Verdict<DType> {
     Function::Mul.result(&[common_dtype(&[a, b])?; 2])
 }
 

@@ -104,10 +104,12 @@ impl Module {
         copy
     }
 
-    /// Moves an op.
+    /// Moves an op. One that is to go before itself stays where it is.
     pub fn move_op(&mut self, op: OpId, to: InsertionPoint) {
-        self.unlink(op);
-        self.link(op, to);
+        if to != InsertionPoint::Before(op) {
+            self.unlink(op);
+            self.link(op, to);
+        }
     }
 
     /// Removes an op whose results are unused, and all that it holds.

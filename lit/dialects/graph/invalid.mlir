@@ -773,3 +773,19 @@ func.func @normalize_axis(%a: tensor<2xf32>) {
   %0 = graph.normalize %a {axis = 1, epsilon = 0.1}
   func.return
 }
+
+// -----
+
+func.func @conv_gradient_of_integers(%a: tensor<1x1x2xi32>) {
+  // expected-error @+1 {{takes floats}}
+  %0 = graph.conv_gradient %a, %a {sizes = [1], offsets = [0]}
+  func.return
+}
+
+// -----
+
+func.func @seeded_in_a_layout() {
+  // expected-error @+1 {{gives a tensor with no encoding}}
+  %0 = graph.seeded {seed = 1, of = tensor<2x2xf32, #tensor.layout<order = [1, 0]>>}
+  func.return
+}

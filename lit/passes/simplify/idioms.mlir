@@ -115,3 +115,18 @@ func.func @leading_axis(%x: !square) -> !square {
   %y = graph.div %x, %deviation
   func.return %y
 }
+
+// The squares overflow from 256 on, which those of `graph.normalize` would not.
+// CHECK-LABEL: @norm_in_16_bits
+// CHECK-NOT:   graph.normalize
+func.func @norm_in_16_bits(%x: tensor<4x4xf16>) -> tensor<4x4xf16> {
+  %count = graph.constant {value = dense<4.0> : tensor<f16>}
+  %epsilon = graph.constant {value = dense<0.5> : tensor<f16>}
+  %squares = graph.mul %x, %x
+  %total = graph.reduce %squares {combiner = "add", axes = [1]}
+  %variance = graph.div %total, %count
+  %spread = graph.add %variance, %epsilon
+  %deviation = graph.sqrt %spread
+  %y = graph.div %x, %deviation
+  func.return %y
+}

@@ -34,3 +34,19 @@ func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
   %1 = graph.min %0, %six
   func.return %1
 }
+
+// -----
+
+// An activation may be one of several results.
+// CHECK:       func.call
+// CHECK:       graph.max
+func.func @pair() -> (tensor<3xf32>, tensor<3xf32>) {
+  %0 = graph.seeded {seed = 1, of = tensor<3xf32>}
+  func.return %0, %0
+}
+
+func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %bounds:2 = func.call {callee = "pair"} : tensor<3xf32>, tensor<3xf32>
+  %0 = graph.max %x, %bounds#1
+  func.return %0
+}

@@ -3,9 +3,9 @@
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use dnnc_dialects::graph::build::Expr;
-use dnnc_dialects::graph::{Dropout, Elementwise, Save};
+use dnnc_dialects::graph::{Constant, Dropout, Elementwise, Save};
 use dnnc_dialects::scalar::Function;
-use dnnc_ir::Result;
+use dnnc_ir::{Operator, Result};
 
 use super::{Backward, Differentiate, unbroadcast};
 
@@ -20,7 +20,8 @@ impl Differentiate for Elementwise {
             (Add, _) | (Sub | Rem, 0) | (Fma, 2) => Ok(g),
             (Sub | Neg, _) => -g,
             (Mul | Fma, _) => g * other(),
-            (Div, 0) => g / other(),
+            (Div, 0) if at.producers[1].as_ref().is_some_and(Operator::is::<Constant>) => g / other(),
+            (Div, 0) => steep(g / other()),
             (Div, _) => steep((-g)? * (y / x)?),
             (Rem, _) => g * ((y - other())? / x)?.round()?,
             (Pow, 0) => steep(other().eq(0)?.select(0, (g * (other() * x.pow((other() - 1.0)?)?)?)?)),
@@ -53,6 +54,7 @@ impl Differentiate for Elementwise {
             (Floor | Ceil | Round | Bitcast(_) | Eq | Ne | Lt | Le | And | Or | Xor | Not | Shl | Shr, _) => {
                 return Ok(None);
             }
+            (other, _) => Err(g.graph().error(format!("{other:?} has no rule for its gradient"))),
         }?;
         unbroadcast(full, &x.shape()).map(Some)
     }

@@ -42,7 +42,13 @@ impl Sweep {
     ) -> Result<Self> {
         let (mut active, mut ops): (HashSet<Value>, Vec<OpId>) = (sources.collect(), Vec::new());
         for op in module.ops(module.op(terminator).parent_region()) {
-            if !op.is::<Detach>() && op.operands().iter().any(|operand| active.contains(operand)) {
+            let takes_active = |op: OpRef<'_>| op.operands().iter().any(|operand| active.contains(operand));
+            // Through memory or into a region, a value would go where the walk back cannot follow it.
+            let gives_tensors = op.results().iter().all(|&result| module.ty(result).tensor().is_ok());
+            if (takes_active(op) && !gives_tensors) || op.walk().skip(1).any(takes_active) {
+                return Err(op.error("has no gradient; differentiate the model before it is lowered"));
+            }
+            if !op.is::<Detach>() && takes_active(op) {
                 active.extend(op.results());
                 ops.push(op.id());
             }
@@ -90,7 +96,7 @@ impl Sweep {
         }
 
         let operator = op.operator().clone();
-        let rule = registry.interface::<dyn Differentiate>(&operator);
+        let rule = registry.interface::<dyn Differentiate>(&operator).filter(|_| op.results().len() == 1);
         let rule = rule.ok_or_else(|| op.error("has no gradient, but the loss depends on it"))?;
         let operands = op.operands().to_vec();
         let producers = operands.iter().map(|&x| Some(op.module().producer(x)?.operator().clone())).collect();

@@ -2,6 +2,7 @@
 
 use dnnc_dialects::graph::{Normalize, Reduce};
 use dnnc_dialects::scalar::{Combiner, Function};
+use dnnc_ir::DType;
 
 use super::{apply, function, number};
 use crate::eqsat::{Equality, Graph, Id, Site, Term};
@@ -9,6 +10,11 @@ use crate::eqsat::{Equality, Graph, Id, Site, Term};
 /// The operands of each `wanted` op in a class.
 fn applications<'g>(graph: &'g Graph<'_>, class: Id, wanted: Function) -> impl Iterator<Item = &'g [Id]> {
     graph.nodes(class).filter(move |&site| function(site) == Some(wanted)).map(|site| site.children)
+}
+
+/// Whether one op on this type works in a wider one, where several ops would round after each.
+fn is_narrow(dtype: DType) -> bool {
+    dtype.accumulator() != dtype
 }
 
 pub(super) fn expand_power(_: &(), graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
@@ -20,7 +26,7 @@ pub(super) fn expand_power(_: &(), graph: &Graph<'_>, site: Site<'_>) -> Vec<Equ
         {
             Some(2.0) => Some(square()),
             // In 16 bits, the square in between would be rounded too coarsely.
-            Some(3.0) if ty.dtype().accumulator() == ty.dtype() => Some(apply(Function::Mul, square(), x)),
+            Some(3.0) if !is_narrow(ty.dtype()) => Some(apply(Function::Mul, square(), x)),
             _ => None,
         },
     )
@@ -42,6 +48,10 @@ pub(super) fn match_layer_norm(_: &(), graph: &Graph<'_>, site: Site<'_>) -> Vec
     let (Some(Function::Div), &[centred, deviation]) = (function(site), site.children) else {
         return Vec::new();
     };
+    // In 16 bits, the squares round and overflow where those of the one op do not.
+    if is_narrow(graph.ty(site.class).dtype()) {
+        return Vec::new();
+    }
     let spreads = applications(graph, deviation, Function::Sqrt)
         .flat_map(|root| applications(graph, root[0], Function::Add));
     let mut norms = spreads.filter_map(|spread| {

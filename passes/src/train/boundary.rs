@@ -1,9 +1,12 @@
 //! Adds and replaces the inputs and results of the model's function.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use dnnc_ir::func::{self, Func};
 use dnnc_ir::{Builder, DType, Diagnostic, FunctionType, Module, OpId, RegionId, Result, TensorType, Value};
+
+use super::Role;
 
 /// The named inputs and results of the entry function, while a pass changes them.
 pub struct Boundary {
@@ -81,8 +84,18 @@ impl Boundary {
         }
     }
 
-    /// Makes the function take and return what this says.
+    /// Makes the results that are `old` give `new`.
+    pub(super) fn replace_result(&mut self, old: Value, new: Value) {
+        self.results.iter_mut().filter(|(_, value)| *value == old).for_each(|(_, value)| *value = new);
+    }
+
+    /// Makes the function take and return what this says. No input may have two gradients or two next values.
     pub fn commit(self, module: &mut Module) -> Result {
+        let mut seen = HashSet::new();
+        let mut names = self.results.iter().map(|(name, _)| name);
+        if let Some(name) = names.find(|name| Role::is_in(name) && !seen.insert(*name)) {
+            return Err(self.error(module, format!("would have two results named '{name}'")));
+        }
         let (input_names, inputs): (Vec<String>, Vec<Value>) = self.inputs.into_iter().unzip();
         let (output_names, results): (Vec<String>, Vec<Value>) = self.results.into_iter().unzip();
         Builder::before(module, self.terminator).inferred(func::Return, &results)?;

@@ -62,6 +62,7 @@ impl Pass for Storer {
             let laid_out = b.op(View { to: layout.apply_to(&ty) }, &[weight])?;
             let logical = b.op(Pack { layout: Layout::row_major(ty.rank()) }, &[laid_out])?;
             uses.into_iter().for_each(|usage| module.set_operand(usage, logical));
+            boundary.replace_result(weight, logical);
 
             let producer = module.producer(gradient);
             let location = producer.map(|op| op.location().clone()).unwrap_or_default();

@@ -36,6 +36,11 @@ impl Pass for AddLoss {
     fn run(&self, module: &mut Module, _: &Registry) -> Result {
         let mut boundary = Boundary::of(module)?;
         let output = boundary.first_float_result(module)?;
+        if let Some(name) =
+            self.keep.iter().find(|&kept| boundary.results.iter().all(|(name, _)| name != kept))
+        {
+            return Err(boundary.error(module, format!("has no result '{name}' to keep")));
+        }
         let ty = module.tensor_type(output).clone();
         let axis = self.class_axis.unwrap_or(ty.rank().saturating_sub(1));
         let labels = match self.loss {

@@ -41,11 +41,7 @@ impl Pass for TrainMode {
                 } else {
                     input
                 };
-                boundary
-                    .results
-                    .iter_mut()
-                    .filter(|(_, value)| *value == result)
-                    .for_each(|(_, value)| *value = dropped);
+                boundary.replace_result(result, dropped);
                 module.replace(op, &[dropped]);
             } else if module.op(op).is::<BatchNorm>() && self.batch_norm == Statistics::Train {
                 self.use_batch(module, &mut boundary, op)?;

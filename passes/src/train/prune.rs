@@ -55,9 +55,11 @@ impl Pass for PruneGradients {
 /// The ops of the entry function that only gradients and next values depend on.
 pub fn backward_ops(module: &Module) -> HashSet<OpId> {
     let Ok((entry, function)) = func::entry(module) else { return HashSet::new() };
-    let results = module.yielded(entry.body()).iter().enumerate().filter(|&(position, _)| {
-        [Role::Gradient, Role::Next].iter().all(|role| role.input(&function.output_name(position)).is_none())
-    });
+    let results = module
+        .yielded(entry.body())
+        .iter()
+        .enumerate()
+        .filter(|&(position, _)| !Role::is_in(&function.output_name(position)));
     let roots: Vec<OpId> = results.filter_map(|(_, &result)| Some(module.producer(result)?.id())).collect();
     let forward: HashSet<OpId> = with_producers(module, &roots, |_| true).into_iter().collect();
     module.op_ids(entry.body()).into_iter().filter(|op| !forward.contains(op)).collect()

@@ -235,13 +235,18 @@ fn block_circulant_projection() {
 
 #[test]
 fn misuse_is_an_error() {
-    let cases: [(Body, &str); 6] = [
+    let cases: [(Body, &str); 8] = [
         (|x| x[0].mean(&[2]), "'graph.reduce' has axis 2, but tensor<2x3xf32> has rank 2"),
         (|x| x[0].move_axis(0, 5), "tensor<2x3xf32> has no axis 5"),
         (|x| x[0].squeeze(&[0]), "axis 0 of tensor<2x3xf32> does not have size 1"),
         (|x| x[0].cast(DType::I32)? * 0.5, "needs the number 0.5, which i32 cannot hold"),
         (|x| x[0].gather(0, x[0]), "needs integer indices, but found tensor<2x3xf32>"),
         (|x| x[0].block_circulant(0), "needs a block size above 0"),
+        (|x| x[0].apply(dnnc_ir::func::Return), "'func.return' has 0 results, where one is needed"),
+        (
+            |x| x[0].apply(dnnc_ir::func::Call { callee: "f".into() }),
+            "'func.call' does not infer its results, so they must be declared",
+        ),
     ];
     for (body, message) in cases {
         assert_eq!(build(&[random(&[2, 3])], body).err().unwrap().message, message);

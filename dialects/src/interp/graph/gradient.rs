@@ -1,10 +1,13 @@
 //! The ops of backward passes.
 
+use std::cmp::Ordering;
+
 use dnnc_ir::{Scalar, Tensor};
 
 use super::window::Window;
 use crate::graph::{ConvGradient, PoolPositions, Unpool};
 use crate::interp::draft::Draft;
+use crate::interp::function::compare;
 use crate::interp::{Application, Evaluate, Outcome};
 
 fn space(tensor: &[usize]) -> usize {
@@ -51,8 +54,8 @@ impl Evaluate for PoolPositions {
             for plane in 0..x.shape()[0] * x.shape()[1] {
                 let at = plane * space(pooled.shape()) + position;
                 let chosen = taps.iter().find(|tap| {
-                    let element = x.get(plane * space(x.shape()) + tap.input).to_f64();
-                    element == pooled.get(at).to_f64() || element.is_nan()
+                    let element = x.get(plane * space(x.shape()) + tap.input);
+                    compare(element, pooled.get(at)) == Some(Ordering::Equal) || element.to_f64().is_nan()
                 });
                 let none = Scalar::highest(on.result.dtype());
                 result.set(at, chosen.map_or(none, |tap| (tap.weight as i64).into()));

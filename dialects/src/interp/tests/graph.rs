@@ -169,3 +169,11 @@ fn a_seed_decides_numbers_that_fill_the_range() {
         seeded(1).iter().fold((0.0, 0.0), |(low, high), x| (x.to_f64().min(low), x.to_f64().max(high)));
     assert!((-1.0..-0.95).contains(&low) && (0.95..1.0).contains(&high));
 }
+
+#[test]
+fn positions_tell_apart_integers_that_are_the_same_float() {
+    let x = dnnc_ir::Tensor::from_slice(&[1, 1, 2], &[1i64 << 60, (1 << 60) + 1]).unwrap();
+    let body = r#"%0 = graph.pool %a {combiner = "max", sizes = [2]}
+                  %r = graph.pool_positions %a, %0 {window = #graph.window<sizes = [2]>}"#;
+    check(body, &[x], tensor(DType::U8, &[1, 1, 1], &[1]));
+}
