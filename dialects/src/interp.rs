@@ -36,6 +36,7 @@ pub type Outcome<T = Tensor> = Result<T, Box<dyn std::error::Error + Send + Sync
 
 /// What an [`Evaluate`] op is applied to. Its inference has accepted the types.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct Application<'a> {
     /// The operands' values.
     pub operands: &'a [Tensor],
@@ -94,7 +95,12 @@ pub fn apply(
     }
 }
 
-impl Application<'_> {
+impl<'a> Application<'a> {
+    /// For an op that leaves its work to another.
+    pub fn new(operands: &'a [Tensor], types: &'a [Type], result: &'a TensorType) -> Self {
+        Self { operands, types, result }
+    }
+
     fn evaluate(self, meaning: &dyn Evaluate) -> Outcome {
         if self.result.is_empty() {
             return Ok(Tensor::splat(&stored_shape(self.result), Scalar::zero(self.result.dtype()))?);

@@ -9,6 +9,7 @@ pub type Result<T = (), E = Diagnostic> = std::result::Result<T, E>;
 
 /// An error in the IR, or in what a pass was asked to do with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub struct Diagnostic {
     /// Where it is.
     pub location: Location,

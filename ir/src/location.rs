@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 
 /// Where an op came from. It survives rewriting and fusion, down to errors and profiles.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Location {
     /// Nowhere in particular.
     #[default]

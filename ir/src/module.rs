@@ -8,7 +8,8 @@ use std::fmt;
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 
-pub use self::edit::{InsertionPoint, NewOp};
+pub use self::edit::InsertionPoint;
+pub(crate) use self::edit::NewOp;
 use crate::{Diagnostic, Effect, Location, Op, Operator, Type};
 
 new_key_type! {

@@ -53,6 +53,7 @@ pub trait Op: Spelled + Key + fmt::Debug + Send + Sync {
 
 /// What an op does besides computing its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Effect {
     /// Nothing: it may be dropped if unused, and merged with an equal op.
     None,

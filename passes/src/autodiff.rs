@@ -54,7 +54,7 @@ pub(crate) fn attach(registry: &mut Registry) {
 
 define_pass! {
     /// Adds results `gradient:NAME`: the gradient of the sum of the first result, for inputs of those names.
-    pub struct Autodiff = "autodiff" {
+    pub(crate) struct Autodiff = "autodiff" {
         /// The inputs that must have a gradient; by default, all that hold floats.
         weights: Option<Vec<String>> = None,
         /// Further inputs, whose gradient may be zero because they are only compared, as masks are.

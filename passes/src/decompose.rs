@@ -48,7 +48,7 @@ impl dyn Decompose + '_ {
 
 define_pass! {
     /// Replaces the ops of a dialect by the graph ops that they stand for.
-    pub struct DecomposeOps = "decompose" {
+    pub(crate) struct DecomposeOps = "decompose" {
         /// The dialect.
         dialect: String,
     }

@@ -27,6 +27,7 @@ const NODES_PER_OP: usize = 400;
 
 /// An e-node, as rules see it.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct Site<'g> {
     /// The class that it is in: the nodes that have one value.
     pub class: Id,

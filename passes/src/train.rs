@@ -18,14 +18,18 @@ use dnnc_ir::{
 
 pub use self::boundary::Boundary;
 pub use self::layout::LayOutWeights;
-pub use self::loss::{AddLoss, Loss};
-pub use self::mode::{Statistics, TrainMode};
+use self::loss::AddLoss;
+pub use self::loss::Loss;
+pub use self::mode::Statistics;
+use self::mode::TrainMode;
 pub use self::optimizer::{AddOptimizer, Optimizer};
 pub use self::order::{OrderUpdates, UpdateSchedule};
+use self::prune::PruneGradients;
+pub use self::prune::backward_ops;
 pub use self::prune::ops::{Prune, PruneHistory};
-pub use self::prune::{PruneGradients, backward_ops};
-use crate::DecomposeOps;
-pub use crate::autodiff::{Autodiff, Backward, Differentiate};
+use crate::autodiff::Autodiff;
+pub use crate::autodiff::{Backward, Differentiate};
+use crate::decompose::DecomposeOps;
 
 /// The input that holds the labels, or the targets of a mean-squared loss.
 pub const LABELS: &str = "labels";
@@ -47,6 +51,7 @@ const MOMENTS: [&str; 2] = ["momentum", "square"];
 
 /// What a result is to the input that it is named after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// `gradient:NAME` is its gradient.
     Gradient,

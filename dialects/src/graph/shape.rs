@@ -61,7 +61,7 @@ pub(crate) fn check_len<T>(name: &str, list: &[T], len: usize) -> Verdict {
 }
 
 /// Whether `order` holds each of `0..rank` once.
-pub fn is_permutation(order: &[usize], rank: usize) -> bool {
+pub(crate) fn is_permutation(order: &[usize], rank: usize) -> bool {
     order.len() == rank && (0..rank).all(|axis| order.contains(&axis))
 }
 

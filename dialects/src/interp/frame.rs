@@ -64,7 +64,7 @@ impl Frame {
     }
 
     /// Copies of the values in several slots.
-    pub fn get_all(&self, slots: &[Slot]) -> Vec<Datum> {
+    pub(crate) fn get_all(&self, slots: &[Slot]) -> Vec<Datum> {
         slots.iter().map(|&slot| self.get(slot).clone()).collect()
     }
 
@@ -94,7 +94,7 @@ impl Frame {
 
 impl Datum {
     /// A vector with each lane computed from its number, or with no `lanes` a scalar.
-    pub fn from_lanes(lanes: Option<usize>, lane: impl Fn(usize) -> Outcome<Scalar>) -> Outcome<Self> {
+    pub(crate) fn from_lanes(lanes: Option<usize>, lane: impl Fn(usize) -> Outcome<Scalar>) -> Outcome<Self> {
         let Some(lanes) = lanes else { return lane(0).map(Self::Scalar) };
         let mut vector = Vec::with_capacity(lanes);
         for number in 0..lanes {

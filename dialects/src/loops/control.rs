@@ -68,7 +68,7 @@ define_op! {
 
 impl Parallel {
     /// The most items that a group may have.
-    pub const MAX_ITEMS: usize = 4096;
+    pub(crate) const MAX_ITEMS: usize = 4096;
 }
 
 impl Op for Parallel {

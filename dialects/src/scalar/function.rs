@@ -40,6 +40,7 @@ macro_rules! functions {
         ///
         /// Integers wrap. Floats follow IEEE 754; the 16-bit ones are computed in `f32` and rounded.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
         pub enum Function { $(#[doc = $doc] $case $(($to))?),* }
 
         impl Function {

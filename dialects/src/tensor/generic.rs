@@ -74,7 +74,7 @@ impl Generic {
     }
 
     /// The iterators that the bounds of a ragged reduction depend on.
-    pub fn ragged_rows(&self) -> Vec<usize> {
+    fn ragged_rows(&self) -> Vec<usize> {
         let reads = || self.bounds.iter().flat_map(|&operand| &self.reads[operand].results);
         let extents = self.extents();
         (0..extents.len()).filter(|&dim| extents[dim] != 1 && reads().any(|index| index.uses(dim))).collect()

@@ -82,7 +82,7 @@ impl Bsr {
     }
 
     /// How many rows and columns of blocks cover a tensor of that shape.
-    pub fn grid(&self, shape: &[usize]) -> [usize; 2] {
+    fn grid(&self, shape: &[usize]) -> [usize; 2] {
         let [rows, columns] = matrix(shape, self.axis);
         [rows.div_ceil(self.block.rows), columns.div_ceil(self.block.columns)]
     }

@@ -97,7 +97,11 @@ impl<'g> Importer<'g> {
             }
             self.emitter.locate(&def.location);
             let rule = self.model.table.rule(def).map_err(|reason| def.error(reason))?;
-            let in_node = |error: Diagnostic| Diagnostic { notes: error.notes, ..def.error(error.message) };
+            let in_node = |error: Diagnostic| {
+                let mut placed = def.error(error.message);
+                placed.notes = error.notes;
+                placed
+            };
             let node = self.node(def, rule).map_err(in_node)?;
             let results = match rule.action {
                 Action::Single(import) => import(&node).map(|result| vec![result]).map_err(in_node)?,

@@ -13,7 +13,7 @@ pub enum InsertionPoint {
 }
 
 /// Everything that makes up an op.
-pub struct NewOp<'a> {
+pub(crate) struct NewOp<'a> {
     /// What it does.
     pub operator: Operator,
     /// The values that it uses.
@@ -44,7 +44,7 @@ impl Module {
     }
 
     /// Adds an op, unchecked. [`Builder`](crate::Builder) is the usual way.
-    pub fn insert(&mut self, at: InsertionPoint, op: NewOp<'_>) -> OpId {
+    pub(crate) fn insert(&mut self, at: InsertionPoint, op: NewOp<'_>) -> OpId {
         let id = self.ops.insert(OpData {
             operator: op.operator,
             operands: op.operands.into(),

@@ -12,6 +12,7 @@ const MAX_DEPTH: usize = 32;
 
 /// What an observer learns after a pass. The module has not been verified yet, so that a faulty one can be shown.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct PassReport<'a> {
     /// The pass's name.
     pub name: &'a str,

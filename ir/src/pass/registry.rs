@@ -18,6 +18,7 @@ type Constructor = dyn Fn(&Attributes) -> Verdict<Expansion> + Send + Sync;
 
 /// The description of a pass or a named pipeline.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct PassInfo {
     /// The name in pipelines.
     pub name: String,

@@ -13,6 +13,7 @@ use crate::{RuleOptions, Sparse, TargetRule};
 
 /// An expression over classes of the e-graph.
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Term {
     /// The value of a class.
     Class(Id),

@@ -10,6 +10,7 @@ use super::{Boundary, LABELS, LOSS, Role};
 
 define_enum! {
     /// What training makes small.
+    #[non_exhaustive]
     pub enum Loss {
         /// The sum of the output's elements.
         Sum = "sum",
@@ -22,7 +23,7 @@ define_enum! {
 
 define_pass! {
     /// Replaces the results by `loss`, which is made of the first and, unless it is a sum, a new input `labels`.
-    pub struct AddLoss = "add-loss" {
+    pub(crate) struct AddLoss = "add-loss" {
         /// sum, cross-entropy or mean-squared.
         loss: Loss = Loss::CrossEntropy,
         /// The axis of the classes in a cross-entropy; by default the last.

@@ -9,6 +9,7 @@ use super::{Boundary, Role, SEED, STEP};
 
 define_enum! {
     /// The mean and the variance that batch norms use in training.
+    #[non_exhaustive]
     pub enum Statistics {
         /// Those of each batch. The stored ones follow them, as running averages.
         Train = "train",
@@ -19,7 +20,7 @@ define_enum! {
 
 define_pass! {
     /// Makes each dropout drop elements, and each batch norm use the statistics of its batch.
-    pub struct TrainMode = "train-mode" {
+    pub(crate) struct TrainMode = "train-mode" {
         /// Where batch norms take their statistics from: train (the batch) or frozen.
         batch_norm: Statistics = Statistics::Train,
         /// Whether dropouts drop. Otherwise they are removed.

@@ -16,6 +16,7 @@ const EPSILON: f64 = 1e-8;
 
 define_enum! {
     /// How a gradient changes a weight.
+    #[non_exhaustive]
     pub enum Optimizer {
         /// Stochastic gradient descent, perhaps with momentum.
         Sgd = "sgd",

@@ -14,6 +14,7 @@ use crate::placement::viewed;
 
 define_enum! {
     /// When a step updates its state.
+    #[non_exhaustive]
     pub enum UpdateSchedule {
         /// After the whole backward pass.
         Normal = "normal",

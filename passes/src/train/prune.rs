@@ -18,7 +18,7 @@ const FIRST_STREAM: usize = 1 << 32;
 
 define_pass! {
     /// Prunes the output gradient of each convolution and linear layer, unless the loss itself gives that.
-    pub struct PruneGradients = "prune-gradients" {
+    pub(crate) struct PruneGradients = "prune-gradients" {
         /// The share of Gaussian elements that are below the threshold, from 0 to below 1.
         rate: Scalar,
     }

@@ -92,7 +92,7 @@ impl<'c> Emitter<'c> {
             Asinh => self.library("asinh", operands),
             Acosh => self.library("acosh", operands),
             Atanh => self.library("atanh", operands),
-            Select | Cast(_) | Bitcast(_) => unreachable!("`apply` handles those that mix types"),
+            _ => unreachable!("`apply` handles the functions that mix types, and {function:?} is no other"),
         }
     }
 

@@ -79,7 +79,7 @@ impl Evaluate for Widening {
     fn evaluate(&self, on: Application<'_>) -> Outcome {
         let operands: Vec<Tensor> =
             on.operands.iter().map(|x| x.cast(Self::SUMS)).collect::<Result<_, _>>()?;
-        self.product().evaluate(Application { operands: &operands, types: &widened(on.types)?, ..on })
+        self.product().evaluate(Application::new(&operands, &widened(on.types)?, on.result))
     }
 }
 
