@@ -91,6 +91,12 @@ def test_a_module_fails_if_two_workers_die_of_it(tmp_path):
     assert "SIGSEGV" in first["error"] and second["status"] == "ok"
 
 
+def test_a_runner_outlives_a_worker_that_dies_as_it_starts(tmp_path):
+    fill(tmp_path, 2)
+    summary = reply(tmp_path, "dnnc", *SWEEP, "--runner", f"if mkdir once; then kill -KILL $$; else {RUN}; fi")
+    assert (summary["measured"], summary["lost_runners"]) == (2, [])
+
+
 def test_a_broken_runner_is_not_blamed_on_modules(tmp_path):
     fill(tmp_path, 3)
     broken = ["--runner", "echo no route >&2; exit 255"]

@@ -78,10 +78,20 @@ impl Runner {
     /// As [`Runner::start`], with less patience.
     #[doc(hidden)]
     pub fn start_within(&self, limit: Duration) -> Result<Worker, WorkerError> {
-        let mut connection =
-            (self.open)().map_err(|cause| WorkerError::Broken(format!("it cannot be started: {cause}")))?;
-        let Greeting { protocol, machine } =
-            connection.ask(&Hello { protocol: VERSION }, None, limit.min(START))?;
+        let open =
+            || (self.open)().map_err(|cause| WorkerError::Broken(format!("it cannot be started: {cause}")));
+        let greet = |connection: &mut Connection| {
+            connection.ask(&Hello { protocol: VERSION }, None, limit.min(START))
+        };
+        let mut connection = open()?;
+        let Greeting { protocol, machine } = match greet(&mut connection) {
+            // A worker that is killed as it starts does not show that its runner is gone.
+            Err(WorkerError::Broken(_)) => {
+                connection = open()?;
+                greet(&mut connection)?
+            }
+            greeting => greeting?,
+        };
         match serde_json::from_value(machine) {
             Ok(machine) if protocol == VERSION => Ok(Worker { connection, machine }),
             _ => Err(WorkerError::Broken(format!(
