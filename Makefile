@@ -23,13 +23,14 @@ BENCH_FLAGS ?= --threads 1,2 --peers onnxruntime,openvino
 # Expanded only in recipes, by when LLVM is installed.
 LLVM_BIN = $(if $(LLVM_SYS_221_PREFIX),$(LLVM_SYS_221_PREFIX)/bin,$(shell llvm-config-22 --bindir))
 WITH_PROGRAMS := DNNC_BIN="$$(realpath "$(TARGET)/release")"
+PYTEST := $(PYTHON) -m pytest --numprocesses logical --maxprocesses 4
 
 # Everything uses the release profile: the code is built once, and is fast enough to run real models.
 CARGO_FLAGS := --release --workspace --features dnnc-python/extension
 
 ifeq ($(MLIR),no)
 LIT_FLAGS += --filter-out frontends/mlir
-PYTEST_FLAGS += --ignore tests/python/test_mlir.py
+PYTEST_FLAGS += --ignore tests/python/test_mlir.py --deselect 'tests/python/test_docs.py::test_commands[mlir.md]'
 else
 CARGO_FLAGS += --features dnnc-tools/mlir
 TOOL_GROUPS += mlir
@@ -98,9 +99,10 @@ lint-python: test-venv
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 
+# A file stays in one process, so that its servers and its Ray cluster start once.
 test-python: build test-venv opencl-tools
 	@scripts/install-tools.sh deploy
-	$(WITH_PROGRAMS) $(PYTHON) -m pytest tests/python --ignore tests/python/test_aarch64.py $(PYTEST_FLAGS)
+	$(WITH_PROGRAMS) $(PYTEST) --dist loadfile --no-loadscope-reorder tests/python --ignore tests/python/test_aarch64.py $(PYTEST_FLAGS)
 
 # The runtime's tests compile their kernels with CC, which would also reach the build if it were set for cargo.
 test-aarch64: build test-venv
@@ -108,7 +110,7 @@ test-aarch64: build test-venv
 	cargo test $(AARCH64_FLAGS) --package dnnc-runtime --config 'target.$(AARCH64).runner="env CC=aarch64-linux-gnu-gcc $(QEMU)"'
 	cargo build $(AARCH64_FLAGS) --package dnn-run
 	$(WITH_PROGRAMS) DNNC_AARCH64_RUNNER="$(QEMU) '$$(realpath "$(TARGET)/$(AARCH64)/release/dnn-run")'" \
-		$(PYTHON) -m pytest tests/python/test_aarch64.py
+		$(PYTEST) tests/python/test_aarch64.py
 
 bench: build
 	@scripts/install-python.sh "$(VENV)" -r bench/requirements.txt

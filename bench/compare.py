@@ -19,7 +19,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,7 @@ class System:
     name: str
     program: Sequence[str]
     flags: Sequence[str] = ()
+    seconds: float = 1
 
     @staticmethod
     def peer(name: str) -> "System":
@@ -70,7 +71,8 @@ class System:
                 return dict(archive)
 
     def time_ms(self, model: Path, threads: int) -> float:
-        return float(json.loads(self.call("bench", model, threads, "--json"))["median_ms"])
+        reply = self.call("bench", model, threads, "--seconds", str(self.seconds), "--json")
+        return float(json.loads(reply)["median_ms"])
 
 
 @dataclass
@@ -214,6 +216,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("names", nargs="*", default=[], help="default: every model in the folder")
     parser.add_argument("--threads", type=positive_list, default=[1], help="thread counts, such as 1,2 (default: 1)")
     parser.add_argument("--rounds", type=positive, default=3, help="turns that each system gets (default: 3)")
+    parser.add_argument("--seconds", type=float, default=1, help="how long each turn is timed (default: 1)")
     parser.add_argument("--peers", default="onnxruntime", help=f"any of {','.join(PEERS)} (default: onnxruntime)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement here")
     split = arguments.index("--") if "--" in arguments else len(arguments)
@@ -244,6 +247,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
 def main() -> int:
     options = parse_options(sys.argv[1:])
     systems = [System("dnnc", [str(options.dnnc)], options.dnnc_flags), *map(System.peer, options.peers)]
+    systems = [replace(system, seconds=options.seconds) for system in systems]
     report: dict[str, Any] = {"cpu": cpu_name(), "dnnc_flags": options.dnnc_flags, "threads": {}}
     print(f"CPU: {report['cpu']}\nRatios are a peer's time over dnnc's: above 1, dnnc is faster.", flush=True)
     failed = False

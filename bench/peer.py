@@ -106,6 +106,7 @@ def main() -> None:
     parser.add_argument("-i", dest="inputs", type=Path, required=True)
     parser.add_argument("-o", dest="outputs", type=Path)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--json", action="store_true", help="accepted for likeness: a report is always JSON")
     options = parser.parse_args()
     if options.command == "run" and not options.outputs:
@@ -115,8 +116,8 @@ def main() -> None:
     if options.command == "run":
         save(options.outputs, run())
     else:
-        times_ms(run, seconds=0.2, at_least=2)  # warms up
-        print(json.dumps({"median_ms": statistics.median(times_ms(run, seconds=1, at_least=5))}))
+        times_ms(run, seconds=options.seconds / 5, at_least=2)  # warms up
+        print(json.dumps({"median_ms": statistics.median(times_ms(run, seconds=options.seconds, at_least=5))}))
 
 
 if __name__ == "__main__":

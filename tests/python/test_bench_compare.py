@@ -32,7 +32,8 @@ def compare(folder, outputs):
     (folder / "dnnc").write_text(f"#!{sys.executable}{STAND_IN}")
     (folder / "dnnc").chmod(0o755)
     report = folder / "report.json"
-    command = [sys.executable, COMPARE, folder, "--rounds", "1", "--json", report, "--", "--outputs", outputs]
+    flags = ["--rounds", "1", "--seconds", "0", "--json", report]
+    command = [sys.executable, COMPARE, folder, *flags, "--", "--outputs", outputs]
     done = subprocess.run(command, env={**os.environ, "DNNC_BIN": str(folder)}, capture_output=True, text=True)
     return done, json.loads(report.read_text())["threads"]["1"]
 

@@ -5,11 +5,12 @@ import re
 import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import assert_close, run_model
+from harness import Outcome, assert_close, run_model
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
@@ -32,12 +33,35 @@ def arrays(values, data):
     }
 
 
-def judge(case, target):
+def element_types(case):
+    graph = case.model.graph
+    return tuple(
+        frozenset(each.type.tensor_type.elem_type for each in values) for values in [graph.input, graph.output]
+    )
+
+
+def through_the_command(model, inputs, target):
+    with tempfile.TemporaryDirectory() as folder:
+        return run_model(model, inputs, Path(folder), target, "--threads", "1")
+
+
+def through_the_package(dnnc, model, inputs, target):
+    """As the command would answer, in a third of the time. A refusal is left to the command."""
+    try:
+        session = dnnc.InferenceSession(model, target=target, threads=1, cache=False, tuning=False)
+        values = session.run(None, inputs)
+    except dnnc.Error as error:
+        outcome = through_the_command(model, inputs, target)
+        assert outcome.status != 0, f"only the package refuses {model.graph.name}: {error}"
+        return outcome
+    values = [value.astype(np.float32) if value.dtype.name == "bfloat16" else value for value in values]
+    return Outcome(0, "", {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)})
+
+
+def judge(case, run):
     """Gives "passed", "refused" or "failed", and the details."""
     for inputs, outputs in case.data_sets:
-        with tempfile.TemporaryDirectory() as folder:
-            inputs = arrays(case.model.graph.input, inputs)
-            outcome = run_model(case.model, inputs, Path(folder), target, "--threads", "1")
+        outcome = run(case.model, arrays(case.model.graph.input, inputs))
         # A refusal comes from the importer. An error that names one of our own ops is a fault.
         named = "node '" in outcome.stderr and not re.search(r"'(graph|tensor|loop|scalar)\.", outcome.stderr)
         if outcome.status != 0:
@@ -50,16 +74,20 @@ def judge(case, target):
     return "passed", ""
 
 
-def test_each_case_passes_or_is_refused(request):
+def test_each_case_passes_or_is_refused(request, dnnc):
     target, pattern = request.config.getoption("--target") or "host", request.config.getoption("--node-tests")
     with warnings.catch_warnings(action="ignore"):
         cases = [case for case in collect_testcases() if on_plain_tensors(case)]
     assert len(cases) == CASES
     cases = [case for case in cases if re.search(pattern, case.name)]
     assert cases
+    # The command adds the reading and writing of tensor files, so it gets a case for each combination of types.
+    samples = {case.name for case in {element_types(case): case for case in cases}.values()}
+    command, package = partial(through_the_command, target=target), partial(through_the_package, dnnc, target=target)
+    runs = [command if case.name in samples else package for case in cases]
     verdicts = {"passed": [], "refused": [], "failed": []}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for case, (verdict, details) in zip(cases, pool.map(lambda case: judge(case, target), cases), strict=True):
+        for case, (verdict, details) in zip(cases, pool.map(judge, cases, runs), strict=True):
             verdicts[verdict].append(f"{case.name}: {' '.join(details.split())[:400]}")
     print(*verdicts["refused"], {verdict: len(names) for verdict, names in verdicts.items()}, sep="\n")
     assert not verdicts["failed"], "\n".join(verdicts["failed"])
