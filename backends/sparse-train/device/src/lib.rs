@@ -8,20 +8,26 @@
 
 mod executable;
 mod hardware;
+mod loss_scale;
 mod operation;
 mod plan;
 mod program;
+mod role;
 mod sim;
 mod table;
+mod window;
 
 pub use dnnc_hardware::{Description, HardwareError};
 pub use dnnc_runtime::Simulator;
 pub use executable::SparseTrainExecutable;
 pub use hardware::{Float, Hardware};
-pub use operation::{Array, Dropout, Loss, LossScale, Operation, Pruning, Role, Stage, Window};
+pub use loss_scale::LossScale;
+pub use operation::{Array, Dropout, Loss, Operation, Pruning, Stage};
 pub use plan::{Kind, Plan, Slot};
 pub use program::{Instruction, Program, ProgramError};
+pub use role::Role;
 pub use table::{Entry, Format};
+pub use window::Window;
 
 /// The name of the target whose modules hold a [`Program`].
 pub const TARGET: &str = "sparse-train";

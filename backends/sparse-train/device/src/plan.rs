@@ -1,8 +1,12 @@
 //! The shapes of an instruction's operands. The compiler's verifier, the loader and the simulators all ask here.
 
+mod shapes;
+
 use dnnc_tensor::{DType, element_count};
 
-use crate::{Array, Format, Hardware, Operation, Role, Stage, Window};
+use self::shapes::Shapes;
+use crate::window::Sweep;
+use crate::{Format, Hardware, Operation, Role, Stage, Window};
 
 /// An operation on tensors of known shapes.
 #[derive(Clone, Debug)]
@@ -50,14 +54,6 @@ impl Kind {
     }
 }
 
-/// A window, and the heights and widths of what it reads and makes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Sweep {
-    pub window: Window,
-    pub input: [usize; 2],
-    pub output: [usize; 2],
-}
-
 /// What the array works on. A linear layer is a 1×1 convolution of 1×1 images.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layer {
@@ -67,65 +63,6 @@ pub(crate) struct Layer {
     pub sweep: Sweep,
     /// Whether the filters are the weight's last axis, and not its first.
     pub transposed: bool,
-}
-
-impl Sweep {
-    const POINT: Self = Self {
-        window: Window { sizes: [1; 2], strides: [1; 2], pads: [0; 4] },
-        input: [1; 2],
-        output: [1; 2],
-    };
-
-    pub fn inputs(&self) -> usize {
-        self.input[0] * self.input[1]
-    }
-
-    pub fn outputs(&self) -> usize {
-        self.output[0] * self.output[1]
-    }
-
-    /// For each output and each of its taps, the position in the input, or `usize::MAX` in the padding.
-    pub fn sources(&self) -> Vec<usize> {
-        let Window { sizes, strides, pads } = self.window;
-        let along = |axis: usize, output: usize, tap: usize| {
-            (output * strides[axis] + tap).checked_sub(pads[axis]).filter(|&at| at < self.input[axis])
-        };
-        let mut sources = Vec::with_capacity(self.outputs() * self.window.taps());
-        for output in 0..self.outputs() {
-            for tap in 0..self.window.taps() {
-                let row = along(0, output / self.output[1], tap / sizes[1]);
-                let column = along(1, output % self.output[1], tap % sizes[1]);
-                sources
-                    .push(row.zip(column).map_or(usize::MAX, |(row, column)| row * self.input[1] + column));
-            }
-        }
-        sources
-    }
-}
-
-fn sizes<const N: usize>(role: Role, shape: &[usize]) -> Result<[usize; N], String> {
-    shape.try_into().map_err(|_| format!("needs {N} axes in its {role}, but found the shape {shape:?}"))
-}
-
-impl Layer {
-    /// The layer of a weight, on no images yet.
-    fn of_weight(array: Array, role: Role, weight: &[usize]) -> Result<Self, String> {
-        let ([filters, channels], sweep, transposed) = match array {
-            Array::Conv { pads, .. } if pads.iter().any(|&pad| pad > 1 << 16) => {
-                return Err("needs padding of at most 65536".into());
-            }
-            Array::Conv { stride, pads } => {
-                let [filters, channels, height, width] = sizes(role, weight)?;
-                let window = Window { sizes: [height, width], strides: [stride; 2], pads };
-                ([filters, channels], Sweep { window, ..Sweep::POINT }, false)
-            }
-            Array::Linear { transposed } => {
-                let [first, last] = sizes(role, weight)?;
-                (if transposed { [last, first] } else { [first, last] }, Sweep::POINT, transposed)
-            }
-        };
-        Ok(Self { batch: 0, channels, filters, sweep, transposed })
-    }
 }
 
 impl Plan {
@@ -209,127 +146,5 @@ fn kind(operation: &Operation, role: Role) -> Kind {
             Kind::Wide
         }
         _ => Kind::Float,
-    }
-}
-
-/// What one stage finds. An operand that is not `known` has no axes.
-struct Shapes {
-    layer: Layer,
-    pool: Option<Sweep>,
-    known: Vec<(Vec<Role>, Vec<usize>)>,
-}
-
-/// An operation's pool over a tensor, and the shape that is left of that.
-fn pooled(operation: &Operation, role: Role, shape: &[usize]) -> Result<(Option<Sweep>, Vec<usize>), String> {
-    let Some(window) = operation.pool else { return Ok((None, shape.to_vec())) };
-    let [batch, channels, input @ ..] = sizes::<4>(role, shape)?;
-    let output = window.over(input)?;
-    Ok((Some(Sweep { window, input, output }), vec![batch, channels, output[0], output[1]]))
-}
-
-/// A shape with another size along its last axis.
-fn with_last(shape: &[usize], size: usize) -> Vec<usize> {
-    [&shape[..shape.len().saturating_sub(1)], &[size]].concat()
-}
-
-fn rows(shape: &[usize]) -> usize {
-    shape.iter().rev().skip(1).product()
-}
-
-impl Shapes {
-    fn forward(operation: &Operation, input: &[usize], weight: &[usize]) -> Result<Self, String> {
-        use Role::*;
-        let mut layer = Layer::of_weight(operation.array, Weight, weight)?;
-        let (input, sums) = if let Array::Conv { .. } = operation.array {
-            let [batch, _, image @ ..] = sizes::<4>(Input, input)?;
-            let [height, width] = layer.sweep.window.over(image)?;
-            (layer.batch, layer.sweep.input, layer.sweep.output) = (batch, image, [height, width]);
-            (vec![batch, layer.channels, image[0], image[1]], vec![batch, layer.filters, height, width])
-        } else {
-            layer.batch = rows(input);
-            if operation.norms > 0 || operation.pool.is_some() {
-                sizes::<2>(Input, input)?;
-            }
-            (with_last(input, layer.channels), with_last(input, layer.filters))
-        };
-        element_count(&sums).map_err(|cause| cause.to_string())?;
-        let (pool, output) = pooled(operation, Output, &sums)?;
-        if operation.loss == Some(crate::Loss::CrossEntropy) {
-            sizes::<2>(Output, &output)?;
-        }
-        let known = vec![
-            (vec![Input], input),
-            (vec![Weight], weight.to_vec()),
-            (vec![Bias], vec![layer.filters]),
-            (vec![Norm], vec![2, layer.filters]),
-            (vec![Residual, ReluMask], sums),
-            (vec![Labels], vec![layer.batch]),
-            (vec![Positions, DropoutMask, Output, LossGradient], output),
-        ];
-        Ok(Self { layer, pool, known })
-    }
-
-    fn backward(operation: &Operation, [gradient, weight, result]: [&[usize]; 3]) -> Result<Self, String> {
-        use Role::*;
-        let mut layer = Layer::of_weight(operation.array, Weight, weight)?;
-        let (pool, sums) = pooled(operation, InputGradient, result)?;
-        let gradient = Self::bind(&mut layer, operation.array, gradient, (InputGradient, &sums))?;
-        let channels = result.get(1).copied().unwrap_or(1);
-        let known = vec![
-            (vec![OutputGradient], gradient),
-            (vec![Weight], weight.to_vec()),
-            (vec![Residual, DropoutMask, Positions], sums),
-            (vec![Norm, SecondNorm], vec![channels]),
-            (vec![ReluMask, InputGradient, SecondGradient], result.to_vec()),
-        ];
-        Ok(Self { layer, pool, known })
-    }
-
-    fn weight_gradient(
-        operation: &Operation,
-        [gradient, input, weight]: [&[usize]; 3],
-    ) -> Result<Self, String> {
-        use Role::*;
-        let mut layer = Layer::of_weight(operation.array, WeightGradient, weight)?;
-        let known = vec![
-            (vec![OutputGradient], Self::bind(&mut layer, operation.array, gradient, (Input, input))?),
-            (vec![Input], input.to_vec()),
-            (vec![WeightGradient], weight.to_vec()),
-            (vec![BiasGradient], vec![layer.filters]),
-        ];
-        Ok(Self { layer, pool: None, known })
-    }
-
-    /// Gives a layer the images of its output's gradient and of its input, and says what the first must be.
-    fn bind(
-        layer: &mut Layer,
-        array: Array,
-        gradient: &[usize],
-        (role, input): (Role, &[usize]),
-    ) -> Result<Vec<usize>, String> {
-        let (fits, gradient) = if let Array::Conv { .. } = array {
-            let [batch, _, output @ ..] = sizes::<4>(Role::OutputGradient, gradient)?;
-            let [images, channels, image @ ..] = sizes::<4>(role, input)?;
-            (layer.batch, layer.sweep.input, layer.sweep.output) = (batch, image, output);
-            ([images, channels] == [batch, layer.channels], vec![batch, layer.filters, output[0], output[1]])
-        } else {
-            layer.batch = rows(gradient);
-            let len = layer.batch.checked_mul(layer.channels);
-            (len == Some(input.iter().product()), with_last(gradient, layer.filters))
-        };
-        let Layer { batch, channels, .. } = layer;
-        let misfit =
-            || format!("needs {batch} × {channels} channels in its {role}, but found the shape {input:?}");
-        fits.then_some(gradient).ok_or_else(misfit)
-    }
-
-    fn update(weight: &[usize], bias: &[usize]) -> Self {
-        use Role::*;
-        let known = vec![
-            (vec![WeightGradient, Weight, Velocity], weight.to_vec()),
-            (vec![BiasGradient, Bias, BiasVelocity], bias.to_vec()),
-        ];
-        let layer = Layer { batch: 0, channels: 0, filters: 0, sweep: Sweep::POINT, transposed: false };
-        Self { layer, pool: None, known }
     }
 }

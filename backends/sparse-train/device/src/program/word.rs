@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Instruction;
-use crate::{Array, Dropout, Hardware, Loss, Operation, Plan, Pruning, Stage, Window};
+use crate::{Array, Hardware, Loss, Operation, Plan, Stage, Window};
 
 /// The most operands of a word.
 const OPERANDS: usize = 7;
@@ -15,39 +15,21 @@ const RECORD_BITS: u32 = 14;
 /// The most tensors of a program, and the most records.
 pub(super) const MAX_INDICES: usize = 1 << RECORD_BITS;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-/// Declares a struct whose fields are left out of the file while they have their defaults.
-macro_rules! sparse_struct {
-    ($(#[$meta:meta])* $vis:vis struct $name:ident { $($field:ident: $ty:ty,)* }) => {
-        $(#[$meta])*
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-        #[serde(default, deny_unknown_fields)]
-        $vis struct $name { $(#[serde(skip_serializing_if = "is_default")] pub $field: $ty,)* }
-    };
-}
-
-sparse_struct! {
-    /// The rest of an instruction. The fields are those of [`Operation`] and [`Instruction`].
-    pub(super) struct Record {
-        name: String,
-        nodes: Vec<String>,
-        operands: Vec<usize>,
-        pads: [usize; 4],
-        transposed: bool,
-        bias: bool,
-        pool: Option<Window>,
-        dropout: Option<Dropout>,
-        sum: bool,
-        second: bool,
-        pruning: [Option<Pruning>; 2],
-        momentum: f32,
-        decay: f32,
-        scaled: bool,
-        follows: bool,
-    }
+/// The rest of an instruction.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Record {
+    name: String,
+    nodes: Vec<String>,
+    /// Those after the word's.
+    operands: Vec<usize>,
+    /// A convolution's padding.
+    pads: [usize; 4],
+    /// Whether a linear layer's weight is `[inputs, outputs]`.
+    transposed: bool,
+    /// Whether the loss is the sum.
+    sum: bool,
+    operation: Operation,
 }
 
 /// What a word says of more than its own instruction.
@@ -100,7 +82,6 @@ pub(super) fn encode(instruction: &Instruction, plan: &Plan, record: usize, cont
 }
 
 pub(super) fn record(Instruction { operation, operands, name, nodes }: &Instruction) -> Record {
-    let Operation { bias, pool, dropout, second, pruning, momentum, decay, scaled, follows, .. } = *operation;
     Record {
         name: name.clone(),
         nodes: nodes.clone(),
@@ -108,15 +89,7 @@ pub(super) fn record(Instruction { operation, operands, name, nodes }: &Instruct
         pads: if let Array::Conv { pads, .. } = operation.array { pads } else { [0; 4] },
         transposed: operation.array == Array::Linear { transposed: true },
         sum: operation.loss == Some(Loss::Sum),
-        bias,
-        pool,
-        dropout,
-        second,
-        pruning,
-        momentum,
-        decay,
-        scaled,
-        follows,
+        operation: *operation,
     }
 }
 
@@ -132,40 +105,18 @@ pub(super) fn decode(mut word: u128, records: &[Record]) -> Result<Instruction, 
     let number = take(RECORD_BITS);
     let record = records.get(number).ok_or_else(|| format!("names record {number}, which is not there"))?;
 
-    let Record {
-        pads,
-        transposed,
-        bias,
-        pool,
-        dropout,
-        second,
-        pruning,
-        momentum,
-        decay,
-        scaled,
-        follows,
-        ..
-    } = *record;
     let operation = Operation {
         stage: [Stage::Forward, Stage::Backward, Stage::WeightGradient, Stage::Update][stage],
         array: if linear == 1 {
-            Array::Linear { transposed }
+            Array::Linear { transposed: record.transposed }
         } else {
-            Array::Conv { stride: stride + 1, pads }
+            Array::Conv { stride: stride + 1, pads: record.pads }
         },
         loss: if softmax == 1 { Some(Loss::CrossEntropy) } else { record.sum.then_some(Loss::Sum) },
         relu: relu == 1,
         residual: residual == 1,
         norms,
-        bias,
-        pool,
-        dropout,
-        second,
-        pruning,
-        momentum,
-        decay,
-        scaled,
-        follows,
+        ..record.operation
     };
     let own =
         (0..operation.word_roles().len()).map(|position| pages[position] << INDEX_BITS | indices[position]);

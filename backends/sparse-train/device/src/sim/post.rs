@@ -2,7 +2,7 @@
 
 use super::Fault;
 use super::random::RandomStream;
-use crate::plan::Sweep;
+use crate::window::Sweep;
 
 /// Calls `change` on each element and its channel, in a tensor whose channels are runs of `len` elements.
 pub(super) fn by_channel(
