@@ -30,6 +30,8 @@ pub struct Fusion {
     pub results: Vec<Option<Value>>,
     /// Its estimated time.
     pub cycles: u64,
+    /// Whether strict math leaves it out, as it does a [rule that rounds](TargetRule::rounding).
+    pub rounds: bool,
 }
 
 define_pass! {
@@ -45,11 +47,14 @@ define_pass! {
 impl SelectInstructions {
     pub(crate) fn prepare(self, targets: &Targets) -> Verdict<Box<dyn Pass>> {
         let rules = self.rules.select_own(targets(&self.target, &self.hardware)?.rules())?;
-        Ok(Box::new(Selector(rules)))
+        Ok(Box::new(Selector { rules, strict_math: self.rules.strict_math }))
     }
 }
 
-struct Selector(Vec<TargetRule>);
+struct Selector {
+    rules: Vec<TargetRule>,
+    strict_math: bool,
+}
 
 /// The fusions that start with each op.
 type Fusions = HashMap<OpId, Vec<Fusion>>;
@@ -63,9 +68,10 @@ impl Pass for Selector {
             let mut graph = Graph::new(&source, registry, body);
             let positions: HashMap<OpId, usize> = source.op_ids(body).into_iter().zip(0..).collect();
             let mut fusions = Fusions::new();
-            for rule in &self.0 {
+            for rule in &self.rules {
                 let Action::Instructions(find) = &rule.action else { continue };
-                for fusion in find(&graph).into_iter().filter(|fusion| fusion.is_legal(&source, &positions)) {
+                let allowed = find(&graph).into_iter().filter(|fusion| !(self.strict_math && fusion.rounds));
+                for fusion in allowed.filter(|fusion| fusion.is_legal(&source, &positions)) {
                     fusions.entry(fusion.members[0]).or_default().push(fusion);
                 }
             }

@@ -158,6 +158,13 @@ impl<'g> Walk<'g> {
         Some(())
     }
 
+    /// Whether the zeros that the array skips could meet a factor that is not finite, or a batch norm has been folded.
+    fn rounds(&self) -> bool {
+        let is_fixed_weight = |Operand { role, source, .. }: &Operand| matches!((role, source), (Role::Weight, &Source::Value(weight)) if self.constant(weight).is_some());
+        !self.operands.iter().any(is_fixed_weight)
+            || (self.stage == Stage::Forward && self.settings.norms > 0)
+    }
+
     /// The instruction, if the device has an encoding for it.
     fn finish(self, graph: &EGraph<'_>, hardware: &Hardware) -> Option<Fusion> {
         let fused = Fused { stage: self.stage, settings: self.settings.clone() };
@@ -190,6 +197,7 @@ impl<'g> Walk<'g> {
             operands: fused.reads().into_iter().map(term).collect::<Option<_>>()?,
             results: fused.writes().into_iter().map(result).collect(),
             cycles: plan.estimate(hardware),
+            rounds: self.rounds(),
             members: self.members.clone(),
             operator: fused.into(),
         })

@@ -71,9 +71,10 @@ impl Target for SparseTrainTarget {
 fn reason(op: OpRef<'_>) -> &'static str {
     let is_link = matches!(op.get(), Some(Elementwise(Function::Relu | Function::Add)));
     if op.is::<Conv>() || op.is::<ConvTranspose>() || op.is::<ConvGradient>() {
-        "the array takes 2-D convolutions of finite f32 with stride 1 or 2, and no groups or dilation"
+        "the array takes 2-D convolutions of finite f32 with stride 1 or 2, and no groups or dilation; \
+         under strict math, only by a constant"
     } else if op.is::<MatMul>() {
-        "the array multiplies finite f32 by one matrix"
+        "the array multiplies finite f32 by one matrix; under strict math, only by a constant"
     } else if op.is::<Pool>() || op.is::<Unpool>() {
         "the device has only max pools of up to 16 elements, in a chain after a layer"
     } else if is_link || op.is::<BatchNorm>() {
