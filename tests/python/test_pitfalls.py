@@ -327,3 +327,18 @@ def test_a_long_chain_of_shuffles(check):
 def test_a_long_sum_of_equal_terms_does_not_drift(check):
     x = np.full((200_000, 8), 0.7, np.float32)
     check("y = ReduceMean<keepdims=0>(x, axes)", {"x": x}, {"y": x[0]}, axes=ints(0))
+
+
+def test_an_empty_attribute_squeezes_every_axis_and_an_empty_operand_none(check):
+    x = normal(1, 3, 1)
+    check("y = Squeeze<axes: ints = []>(x)", {"x": x}, {"y": x.ravel()}, 11)
+    check("y = Squeeze(x, none)", {"x": x}, {"y": x}, none=ints())
+
+
+@pytest.mark.parametrize(
+    ("call", "phrase"),
+    [('Resize<nearest_mode="ceil">(x, s)', "'nearest_mode' needs opset 11"), ("Resize(x, s, s)", "two operands")],
+)
+def test_what_a_later_opset_added_is_not_ignored(tmp_path, target, call, phrase):
+    inputs = {"x": normal(3)}
+    assert_refused(run_model(build(f"y = {call}", inputs, opset=10, s=floats(2)), inputs, tmp_path, target), phrase)

@@ -117,6 +117,31 @@ def test_gradients_of_each_loss_follow_their_formulas(tmp_path, target):
     assert_same(job.grad("--target", target, "--freeze", "x"), entropy)
 
 
+@pytest.mark.parametrize(
+    ("body", "gradient"),
+    [
+        ("e = Exp(x) s = ReduceSum(e, last) y = Log(s)", [0.5, 0.5, 0.25, 0.75]),
+        ("y = ReduceL2(x, last)", [0, 0, 0, 1]),
+        ("y = LpPool <kernel_shape = [1, 2], p = 3> (x)", [0, 0, 0, 1]),
+        ("s = Sign(x) y = Add(s, x)", [1, 1, 1, 1]),
+        ("y = Attention(x, x, x, mask)", [0, 0, 1, 1]),
+    ],
+)
+def test_gradients_where_an_operator_has_a_special_case(tmp_path, body, gradient):
+    x, mask = np.array([[[[0, 0], [0, np.log(3)]]]], np.float32), np.array([[False, False], [False, True]])
+    job = Job(tmp_path, build(body, {"x": x}, opset=23, last=np.array([-1]), mask=mask), x=x)
+    np.testing.assert_allclose(job.grad("--loss", "sum")["x"].ravel(), gradient, atol=1e-6)
+
+
+def test_another_batch_leaves_the_reshape_of_a_weight_alone(tmp_path):
+    x, weights = normal(3, 3), {"b": normal(3), "row": np.array([1, -1])}
+    trained = []
+    for body in ["y = Add(x, b)", "r = Reshape(b, row) s = Add(x, r) y = Reshape(s, row)"]:
+        job = Job(tmp_path, build(body, {"x": x[:1]}, **weights), x=x, labels=np.array([0, 0, 1]))
+        trained.append(job.train("--batch", 3, "--epochs", 1)[1]["b"])
+    np.testing.assert_allclose(*trained, rtol=1e-6)
+
+
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_optimisers_follow_their_formulas_through_a_short_batch(tmp_path, target, optimizer):
     job = linear(tmp_path)

@@ -38,10 +38,12 @@ pub(crate) fn import(
         rebatch,
         training: bindings.training,
         values: vec![None; program.values.len()],
+        has_samples: vec![false; program.values.len()],
         started: vec![false; program.nodes.len()],
         unrounded: HashMap::new(),
     };
-    for (position, Input { name, .. }) in arguments.iter().enumerate() {
+    for (position, Input { name, default, .. }) in arguments.iter().enumerate() {
+        importer.has_samples[program.names[name]] = default.is_none();
         // Compiling a large input into the module would compute the whole model when compiling.
         importer.values[program.names[name]] = Some(match bindings.values.get(name) {
             Some(value) if value.len() <= SMALL => graph.constant(value.clone())?,
@@ -78,6 +80,8 @@ struct Importer<'g> {
     rebatch: Option<Rebatch>,
     training: bool,
     values: Vec<Option<Expr<'g>>>,
+    /// Whether a value comes from an input, and not from weights alone. No other can have a batch.
+    has_samples: Vec<bool>,
     started: Vec<bool>,
     /// The `f32` that a widened rule's result was rounded from. Another widened rule takes that instead.
     unrounded: HashMap<Value, Expr<'g>>,
@@ -170,6 +174,8 @@ impl<'g> Importer<'g> {
             };
         let operands = def.operands.iter().enumerate().map(operand).collect::<Result<_>>()?;
         let Self { emitter, arguments, rebatch, training, .. } = *self;
+        let rebatch =
+            rebatch.filter(|_| matches!(def.operands[..], [Some(first), ..] if self.has_samples[first]));
         Ok(Node { def, rule, operands, emitter, arguments, rebatch, training })
     }
 
@@ -178,8 +184,11 @@ impl<'g> Importer<'g> {
         let narrow = dtypes
             .find(|dtype| dtype.is_float())
             .filter(|&dtype| rule.widened && dtype.accumulator() != dtype);
+        let has_samples =
+            def.operands.iter().flatten().copied().chain(def.branch_outputs()).any(|id| self.has_samples[id]);
         for (position, id) in def.results.iter().enumerate() {
             let Some(id) = *id else { continue };
+            self.has_samples[id] = has_samples;
             let Some(&result) = results.get(position) else {
                 let name = &self.model.program.values[id].name;
                 return Err(Diagnostic::new(

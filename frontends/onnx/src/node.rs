@@ -17,6 +17,7 @@ pub struct Node<'g> {
     pub(crate) operands: Vec<Option<Expr<'g>>>,
     pub(crate) emitter: &'g Emitter<'g>,
     pub(crate) arguments: &'g [Input],
+    /// The change of batch, if the first operand may have one.
     pub(crate) rebatch: Option<Rebatch>,
     pub(crate) training: bool,
 }

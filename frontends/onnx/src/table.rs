@@ -66,7 +66,8 @@ pub struct Rule {
     since: i64,
     operands: Vec<Operand>,
     variadic: bool,
-    attributes: Vec<&'static str>,
+    /// Each with the first opset that has it.
+    attributes: Vec<(&'static str, i64)>,
     note: &'static str,
     pub(crate) widened: bool,
     pub(crate) action: Action,
@@ -130,8 +131,13 @@ impl Rule {
     }
 
     /// Adds attributes, between spaces. A node that has any other is refused, so that none is ignored unseen.
-    pub fn attributes(mut self, names: &'static str) -> Self {
-        self.attributes.extend(names.split_whitespace());
+    pub fn attributes(self, names: &'static str) -> Self {
+        self.attributes_since(1, names)
+    }
+
+    /// Adds attributes that the rule would ignore before some opset.
+    pub(crate) fn attributes_since(mut self, opset: i64, names: &'static str) -> Self {
+        self.attributes.extend(names.split_whitespace().map(|name| (name, opset)));
         self
     }
 
@@ -207,11 +213,18 @@ impl Rule {
             return Err(format!("the operand '{}' is missing", missing.name));
         }
         // Tools keep notes of their own in attributes that start with two underscores.
-        let unknown = |name: &&String| !name.starts_with("__") && !self.attributes.contains(&name.as_str());
-        match node.attributes.iter().map(|(name, _)| name).find(unknown) {
-            Some(name) => Err(format!("the attribute '{name}' is not supported")),
-            None => Ok(()),
+        for (name, _) in node.attributes.iter().filter(|(name, _)| !name.starts_with("__")) {
+            match self.attributes.iter().find(|(known, _)| known == name) {
+                None => return Err(format!("the attribute '{name}' is not supported")),
+                Some(&(_, since)) if opset < since => {
+                    return Err(format!(
+                        "the attribute '{name}' needs opset {since}, but the model has opset {opset}"
+                    ));
+                }
+                Some(_) => {}
+            }
         }
+        Ok(())
     }
 }
 

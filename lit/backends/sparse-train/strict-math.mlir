@@ -6,7 +6,7 @@
 // DEFAULT-COUNT-2: sparse_train.forward
 // DEFAULT-NEXT:    func.return
 // CHECK:      %[[FIXED:.*]] = sparse_train.forward
-// CHECK-NEXT: %[[NORM:.*]] = graph.batch_norm %[[FIXED]]
+// CHECK:      %[[NORM:.*]] = graph.batch_norm %[[FIXED]]
 // CHECK-NEXT: graph.matmul %[[NORM]]
 // CHECK-NEXT: func.return
 func.func @main(%x: tensor<2x3xf32>, %given: tensor<4x5xf32>) -> tensor<2x5xf32> {

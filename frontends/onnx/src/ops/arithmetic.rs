@@ -87,14 +87,17 @@ fn log<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
     let x = node.operand(0)?;
     let Some((Reduce { combiner: Combiner::Add, axes }, powers)) = node.producer(x) else { return x.log() };
     let Some((Elementwise(Function::Exp), exponents)) = node.producer(powers[0]) else { return x.log() };
-    let (terms, is_one) = (exponents[0].widen()?.exp()?, exponents[0].eq(0)?);
-    let (ones, rest) = (is_one.cast(terms.dtype())?.sum(&axes)?, is_one.select(0, terms)?.sum(&axes)?);
+    let (exponent, is_one) = (exponents[0].widen()?, exponents[0].eq(0)?);
+    let ones = is_one.cast(exponent.dtype())?.sum(&axes)?;
+    // What stands for a one is its exponent, which is 0 but has the same slope.
+    let rest = is_one.select(exponent, exponent.exp()?)?.sum(&axes)?;
     ones.eq(0)?.select(rest.log()?, (rest + (ones - 1)?)?.log1p()?)?.cast(x.dtype())
 }
 
 fn sign<'g>(node: &Node<'g>) -> Result<Expr<'g>> {
     match node.operand(0)? {
-        x if x.dtype().is_float() => x.gt(0)?.select(1, x.lt(0)?.select(-1, x)?),
+        // Zeros and NaN stay as they are, through a function that has no slope.
+        x if x.dtype().is_float() => x.gt(0)?.select(1, x.lt(0)?.select(-1, x.floor()?)?),
         x if x.dtype().is_signed() => x.clamp(-1, 1),
         x => x.min(1),
     }

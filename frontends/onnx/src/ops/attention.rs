@@ -90,8 +90,6 @@ fn attention<'g>(node: &Node<'g>) -> Result<Vec<Expr<'g>>> {
     };
     let bias = bias(node, capped)?;
     let scores = bias.map_or(Ok(capped), |bias| capped + bias)?;
-    let precise = node.dtype("softmax_precision")? == Some(DType::F64);
-    let weights = if precise { scores.cast(DType::F64)? } else { scores }.softmax(3)?.cast(scores.dtype())?;
 
     // A query that sees no key gives zeros. The causal mask alone always leaves it one.
     let may_hide_all =
@@ -100,6 +98,10 @@ fn attention<'g>(node: &Node<'g>) -> Result<Vec<Expr<'g>>> {
         Some(bias) => bias.reduce(Combiner::Max, &[bias.rank() - 1])?.eq(f64::NEG_INFINITY)?.select(0, x),
         None => Ok(x),
     };
+    // Its softmax would be NaN, which a backward pass would spread to every key and value.
+    let logits = bias.filter(|_| may_hide_all).map_or(Ok(scores), |bias| capped + guard(bias)?)?;
+    let precise = node.dtype("softmax_precision")? == Some(DType::F64);
+    let weights = if precise { logits.cast(DType::F64)? } else { logits }.softmax(3)?.cast(scores.dtype())?;
     let y = guard(grouped_matmul(weights, value.cast(weights.dtype())?)?)?.cast(query.dtype())?;
     let stages = [products, capped, scores, guard(weights)?];
     let stage = usize::try_from(node.int("qk_matmul_output_mode", 0)?).ok().and_then(|mode| stages.get(mode));

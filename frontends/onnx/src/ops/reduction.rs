@@ -27,7 +27,9 @@ pub(super) fn rules() -> Vec<Rule> {
         }),
         reduction("ReduceL1", |node| reduce(node, |x, axes| x.abs()?.sum(axes))),
         reduction("ReduceSumSquare", |node| reduce(node, |x, axes| x.square()?.sum(axes))).widened(),
-        reduction("ReduceL2", |node| reduce(node, |x, axes| in_floats(x, |x| x.square()?.sum(axes)?.sqrt()))),
+        reduction("ReduceL2", |node| {
+            reduce(node, |x, axes| in_floats(x, |x| p_norm(x, 2, |squares| squares.sum(axes))))
+        }),
         reduction("ReduceLogSum", |node| reduce(node, |x, axes| in_floats(x, |x| x.sum(axes)?.log()))),
         reduction("ReduceLogSumExp", |node| reduce(node, |x, axes| in_floats(x, |x| log_sum_exp(x, axes)))),
         arg("ArgMax", |node| arg_reduce(node, Combiner::Max)),
@@ -60,7 +62,8 @@ pub(super) fn p_norm<'g>(
 ) -> Result<Expr<'g>> {
     match p {
         1 => sum(x.abs()?),
-        2 => sum(x.square()?)?.sqrt(),
+        // The `relu` changes no value, but gives zeros the gradient 0, where the root is infinitely steep.
+        2 => sum(x.square()?)?.sqrt()?.relu(),
         3.. => sum(x.abs()?.pow(p)?)?.pow(1.0 / p as f64),
         _ => Err(x.graph().error(format!("'p' must be above 0, but is {p}"))),
     }

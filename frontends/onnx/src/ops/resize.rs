@@ -9,8 +9,12 @@ pub(super) fn rules() -> Vec<Rule> {
     vec![
         Rule::new("Resize", 10, "X roi? scales? sizes?", |node| resize(node, node.opset() == 10))
             .known("roi scales sizes")
-            .attributes("antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside")
-            .attributes("extrapolation_value keep_aspect_ratio_policy mode nearest_mode")
+            .attributes("mode")
+            .attributes_since(
+                11,
+                "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside",
+            )
+            .attributes_since(11, "extrapolation_value keep_aspect_ratio_policy nearest_mode")
             .note("Sizes and nearest positions are computed in `f32`, as ONNX Runtime computes them."),
         Rule::new("Upsample", 7, "X scales?", |node| resize(node, true))
             .known("scales")
@@ -70,6 +74,10 @@ enum Filter {
 /// Before opset 11 there are only scales, which come second, and positions map asymmetrically.
 fn resize<'g>(node: &Node<'g>, legacy: bool) -> Result<Expr<'g>> {
     let input = node.operand(0)?;
+    node.require(
+        !legacy || node.optional(2).or(node.optional(3)).is_none(),
+        "before opset 11 it takes two operands",
+    )?;
     let filter = node.choice(
         "mode",
         &[

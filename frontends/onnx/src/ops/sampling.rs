@@ -19,9 +19,8 @@ pub(super) fn rules() -> Vec<Rule> {
             .attributes("align_corners")
             .widened(),
         Rule::new("RoiAlign", 10, "X rois batch_indices", roi_align)
-            .attributes(
-                "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
-            )
+            .attributes("mode output_height output_width sampling_ratio spatial_scale")
+            .attributes_since(16, "coordinate_transformation_mode")
             .widened()
             .note("Only the mode `avg`, with a `sampling_ratio` above 0."),
         Rule::new("DeformConv", 19, "X W offset B? mask?", deform_conv)

@@ -28,7 +28,7 @@ pub(super) fn rules() -> Vec<Rule> {
             ..29 => cosine_window(node, [25.0 / 46.0, 21.0 / 46.0, 0.0]),
             _ => cosine_window(node, [node.float("alpha", 0.54)?, node.float("beta", 0.46)?, 0.0]),
         })
-        .attributes("alpha beta"),
+        .attributes_since(29, "alpha beta"),
         Rule::new("MelWeightMatrix", 17, MEL, mel_weights).known(MEL).attributes("output_datatype"),
     ]
 }
