@@ -137,6 +137,6 @@ impl Compiler {
     fn context(&self, pool: Arc<ThreadPool>) -> LoadContext {
         let options = self.pipeline.hardware.clone();
         let LoadOptions { simulator, poison, .. } = self.load_options();
-        LoadContext { registry: self.registry.clone(), options, pool, simulator, poison }
+        LoadContext::new(self.registry.clone(), options, pool).with_simulator(simulator).with_poison(poison)
     }
 }

@@ -147,7 +147,7 @@ impl Compiler {
         };
         match self.driver.split(module).map_err(|diagnostic| instance.error(diagnostic))? {
             None => add(None, target, module),
-            Some(Split { parts, partition }) => {
+            Some(Split { parts, partition, .. }) => {
                 (0..).zip(&parts).for_each(|(part, (target, module))| add(Some(part), target, module));
                 report.fallback = partition.fallback;
             }

@@ -59,7 +59,7 @@ impl Session {
         let mut outputs = model.declared_outputs();
         for name in &options.keep {
             if outputs.iter().all(|output| output.name != *name) {
-                outputs.push(OutputSpec { name: name.clone(), dtype: None, dims: None });
+                outputs.push(OutputSpec::new(name, None, None));
             }
         }
         let variants = Variants {
@@ -79,10 +79,8 @@ impl Session {
         let (compiler, specs) = (Compiler::for_model(&model, options)?, model.inputs.clone());
         let variant =
             Variant::compile(model, &Given::new(&specs, inputs)?, &compiler, compiler.start_pool()?)?;
-        let known = |TensorSpec { name, dtype, shape }: &TensorSpec| OutputSpec {
-            name: name.clone(),
-            dtype: Some(*dtype),
-            dims: Some(shape.iter().copied().map(Dim::Fixed).collect()),
+        let known = |TensorSpec { name, dtype, shape }: &TensorSpec| {
+            OutputSpec::new(name, Some(*dtype), Some(shape.iter().copied().map(Dim::Fixed).collect()))
         };
         let outputs = variant.executable.signature().outputs.iter().map(known).collect();
         Ok(Self { inputs: specs, outputs, code: Code::Fixed(variant), timeline: options.timeline })

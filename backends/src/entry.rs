@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use dnnc_dialects::loops::{Alloc, Arena, Constant, Launch, Reuse, Store, ToBuffer, ToTensor, View};
 use dnnc_dialects::scalar::Check;
 use dnnc_ir::func::{self, Return};
-use dnnc_ir::{Definition, Diagnostic, Module, OpRef, Result, Tensor, Value};
+use dnnc_ir::{Definition, Diagnostic, Module, Op, OpRef, Result, Tensor, Value};
 use dnnc_runtime::host::{Argument, Space};
 use dnnc_runtime::{Signature, State};
 
@@ -14,6 +14,7 @@ const SCRATCH_ALIGNMENT: usize = 64;
 
 /// What a model's function does, apart from the code of its kernels.
 #[derive(Default)]
+#[non_exhaustive]
 pub struct Entry<'m> {
     /// The inputs and outputs.
     pub signature: Signature,
@@ -30,6 +31,7 @@ pub struct Entry<'m> {
 }
 
 /// A function that holds a kernel's loops.
+#[non_exhaustive]
 pub struct Function<'m> {
     /// Its name in the IR.
     pub name: &'m str,
@@ -43,6 +45,7 @@ pub struct Function<'m> {
 }
 
 /// One launch.
+#[non_exhaustive]
 pub struct Call {
     /// The kernel's name in reports.
     pub name: String,
@@ -158,6 +161,16 @@ impl<'m> Function<'m> {
             aliased: Vec::new(),
             written: (0..arguments.len()).filter(|&at| roots.contains(&arguments[at])).collect(),
         }
+    }
+
+    /// Its phases in order, each of which must be a `T`, such as `loop.parallel`, to run on that target.
+    pub fn phases<T: Op>(&self, target: &str) -> Result<Vec<(OpRef<'m>, &'m T)>> {
+        let phase = |op: OpRef<'m>| {
+            let foreign =
+                || op.error(format!("is for another kind of hardware, and cannot run on target '{target}'"));
+            Ok((op, op.get().ok_or_else(foreign)?))
+        };
+        self.op.module().ops(self.op.body()).filter(|op| !op.is::<Return>()).map(phase).collect()
     }
 
     /// A C identifier for a phase. The prefix keeps it from being a library's name, and the number from being

@@ -234,13 +234,7 @@ fn without_llvm_the_interpreter_is_the_host() {
     manager.run(&mut module, &registry).unwrap();
 
     let pool = Arc::new(ThreadPool::new(std::num::NonZeroUsize::MIN).unwrap());
-    let context = LoadContext {
-        registry: registry.into(),
-        options: TargetOptions::default(),
-        pool,
-        simulator: Simulator::Functional,
-        poison: true,
-    };
+    let context = LoadContext::new(registry.into(), TargetOptions::default(), pool).with_poison(true);
     let compiled = driver.compile(&module, &context.options).unwrap();
     assert_eq!(Vec::from_iter(compiled.parts.iter().map(|part| &part.target)), ["picky", "interp", "picky"]);
     let executable = driver.load_compiled(compiled, &context).unwrap();

@@ -68,13 +68,9 @@ impl Compiler {
 
     /// Runs loops as machine code, on poisoned memory.
     pub fn execute(&self, module: &Module, threads: usize, inputs: &[Tensor]) -> Verdict<Vec<Tensor>> {
-        let context = LoadContext {
-            registry: self.registry.clone(),
-            options: TargetOptions::default(),
-            pool: Arc::new(ThreadPool::new(NonZeroUsize::new(threads).unwrap()).unwrap()),
-            simulator: dnnc::Simulator::Functional,
-            poison: true,
-        };
+        let pool = Arc::new(ThreadPool::new(NonZeroUsize::new(threads).unwrap()).unwrap());
+        let context =
+            LoadContext::new(self.registry.clone(), TargetOptions::default(), pool).with_poison(true);
         let backend = self.backend.as_ref().expect("there is a backend");
         let executable = backend.load(module.clone(), &context).map_err(|error| error.to_string())?;
         let mut outputs = executable.signature().allocate_outputs().unwrap();

@@ -10,7 +10,8 @@ use dnnc_passes::{Bufferize, HardwareOption, PipelineOptions, Target, TargetOpti
 use dnnc_runtime::host::{self, HostExecutable, Program};
 use dnnc_runtime::{CompiledModule, Executable, ThreadPool};
 
-use crate::{Caches, Cpu, CpuError, Listing, compile, listing};
+use crate::cpu::Caches;
+use crate::{Cpu, CpuError, Listing, compile, listing};
 
 /// Runs models as machine code on this CPU.
 #[derive(Clone, Copy, Debug, Default)]

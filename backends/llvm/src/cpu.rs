@@ -7,7 +7,7 @@ use dnnc_ir::DType;
 use dnnc_runtime::host::has_cpu_feature;
 use inkwell::targets::TargetMachine;
 
-pub use self::caches::Caches;
+pub(crate) use self::caches::Caches;
 use self::models::MODELS;
 
 /// An instruction set.
@@ -129,7 +129,7 @@ impl Cpu {
     }
 
     /// The sizes of the caches: this machine's if it has the same architecture, else typical ones.
-    pub fn caches(&self) -> Caches {
+    pub(crate) fn caches(&self) -> Caches {
         self.caches
     }
 

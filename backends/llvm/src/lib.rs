@@ -21,4 +21,4 @@ mod translate;
 
 pub use backend::HostBackend;
 pub use codegen::{Listing, compile, listing};
-pub use cpu::{Caches, Cpu, CpuError};
+pub use cpu::{Cpu, CpuError};

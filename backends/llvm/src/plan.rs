@@ -3,7 +3,7 @@
 use dnnc_backend::{Call, Entry, Function, scratch};
 use dnnc_dialects::loops::Parallel;
 use dnnc_ir::{Module, OpRef, Result, Value};
-use dnnc_runtime::host::{Kernel, Phase, Program};
+use dnnc_runtime::host::{Kernel, Phase, Program, TARGET};
 
 /// A program that lacks only its code, and the functions that the code must define.
 #[derive(Default)]
@@ -29,15 +29,11 @@ impl<'m> Plan<'m> {
         let (entry, mut plan) = (Entry::of(module)?, Plan::default());
         let mut phases = vec![Vec::new(); entry.functions.len()];
         for (function, phases) in entry.functions.iter().zip(&mut phases) {
-            for op in module.ops(function.op.body()) {
-                if let Some(parallel) = op.get() {
-                    phases.push(plan.phase(function, op, parallel)?);
-                } else if !op.is::<dnnc_ir::func::Return>() {
-                    return Err(op.error("is for an accelerator, and cannot run on the host"));
-                }
+            for (op, parallel) in function.phases(TARGET)? {
+                phases.push(plan.phase(function, op, parallel)?);
             }
         }
-        let kernel = |Call { name, nodes, function, arguments }| Kernel {
+        let kernel = |Call { name, nodes, function, arguments, .. }| Kernel {
             name,
             nodes,
             arguments,

@@ -12,9 +12,8 @@ use std::collections::HashMap;
 
 use dnnc_backend::{Entry, unplaced};
 use dnnc_dialects::accel::Task;
-use dnnc_ir::func::Return;
 use dnnc_ir::{Module, Result};
-use dnnc_nnpu_device::{Contents, Image, Instruction, Layer, Program, Region};
+use dnnc_nnpu_device::{Contents, Image, Instruction, Layer, Program, Region, TARGET};
 use dnnc_runtime::host::{Argument, Space};
 use indexmap::IndexSet;
 
@@ -41,10 +40,9 @@ pub(crate) fn translate(module: &Module, design: &Design) -> Result<Image> {
             start: code.len() as u32,
             arguments: call.arguments.iter().map(range).collect(),
         };
-        let body = entry.functions[call.function].op.body();
-        for op in module.ops(body).filter(|op| !op.is::<Return>()) {
-            let task =
-                op.get::<Task>().ok_or_else(|| op.error("cannot run on the NNPU, which takes only tasks"))?;
+        let function = &entry.functions[call.function];
+        let body = function.op.body();
+        for (op, task) in function.phases::<Task>(TARGET)? {
             layer.macs = layer.macs.saturating_add_signed(task.macs);
             let host =
                 module.arguments(body).iter().copied().zip(layer.arguments.iter().map(|range| range.start));

@@ -1,21 +1,9 @@
 //! The device that code is for: one of this machine's, or a preset that stands for one elsewhere.
 
 use dnnc_ir::Verdict;
-use dnnc_opencl_device::{Device, DeviceKind, Limits, Phase};
+use dnnc_opencl_device::{Device, DeviceKind, Limits, PRESETS, Phase};
 use dnnc_passes::TargetOptions;
 use dnnc_passes::gpu::GpuTarget;
-
-/// An NVIDIA H100's limits, and some that nearly every GPU meets.
-const PRESETS: [(&str, Limits); 2] = [
-    (
-        "large-gpu",
-        Limits { units: 132, items: 1024, local_bytes: 48 << 10, parameter_bytes: 4096, has_f64: true },
-    ),
-    (
-        "small-gpu",
-        Limits { units: 8, items: 256, local_bytes: 32 << 10, parameter_bytes: 1024, has_f64: false },
-    ),
-];
 
 /// All that has a say in the code.
 #[derive(Debug)]
@@ -63,7 +51,7 @@ impl Hardware {
     }
 
     pub fn target(&self) -> GpuTarget {
-        let Limits { units, items, local_bytes, parameter_bytes, has_f64 } = self.limits;
+        let Limits { units, items, local_bytes, parameter_bytes, has_f64, .. } = self.limits;
         // Scratch memory and faults take a buffer each.
         let max_buffers = (parameter_bytes / Phase::BUFFER_PARAMETER_BYTES).saturating_sub(2);
         GpuTarget {

@@ -3,7 +3,7 @@
 use dnnc_backend::{Call, Entry};
 use dnnc_dialects::loops::Parallel;
 use dnnc_ir::{Module, Result};
-use dnnc_opencl_device::{Kernel, Phase, Program};
+use dnnc_opencl_device::{Kernel, Phase, Program, TARGET};
 
 use crate::hardware::Hardware;
 use crate::scalar::prelude;
@@ -29,10 +29,7 @@ pub(crate) fn compile(module: &Module, hardware: &Hardware) -> Result<Program> {
         let setting =
             Setting { function, alignments: &alignments, messages: &messages, limits: &hardware.limits };
         let names: Vec<String> = calls.iter().map(|call| call.name.escape_default().to_string()).collect();
-        for op in module
-            .ops(function.op.body())
-            .filter(|op| op.get().is_some_and(|&Parallel { tasks, .. }| tasks > 0))
-        {
+        for (op, _) in function.phases::<Parallel>(TARGET)?.into_iter().filter(|(_, own)| own.tasks > 0) {
             let (phase, text) = translate(op, function.symbol(phases[number].len()), &setting)?;
             phase.check(&hardware.limits).map_err(|cause| op.error(cause))?;
             functions.push(format!(
@@ -46,7 +43,7 @@ pub(crate) fn compile(module: &Module, hardware: &Hardware) -> Result<Program> {
     }
     let functions = functions.join("\n");
     let uses_f64 = phases.iter().flatten().any(|phase: &Phase| phase.uses_f64);
-    let kernel = |Call { name, nodes, function, arguments }| Kernel {
+    let kernel = |Call { name, nodes, function, arguments, .. }| Kernel {
         name,
         nodes,
         arguments,

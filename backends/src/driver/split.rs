@@ -10,6 +10,7 @@ use dnnc_runtime::{Direction, Fallback, Partition, Refusal, Signature, Transfer}
 use crate::{signature, unplaced};
 
 /// The parts of a module.
+#[non_exhaustive]
 pub struct Split {
     /// Each one's target and module, in the order of a run.
     pub parts: Vec<(String, Module)>,

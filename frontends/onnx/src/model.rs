@@ -60,10 +60,8 @@ impl OnnxModel {
 
     /// Those outputs as they are declared.
     pub fn outputs(&self) -> Vec<OutputSpec> {
-        let spec = |(name, declared): (&String, &Declared)| OutputSpec {
-            name: name.clone(),
-            dtype: declared.dtype,
-            dims: declared.dims.clone(),
+        let spec = |(name, declared): (&String, &Declared)| {
+            OutputSpec::new(name, declared.dtype, declared.dims.clone())
         };
         self.outputs.iter().map(spec).collect()
     }

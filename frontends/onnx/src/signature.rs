@@ -44,6 +44,7 @@ pub struct Input {
 
 /// An output of a model, as far as it is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct OutputSpec {
     /// Its name.
     pub name: String,
@@ -51,6 +52,13 @@ pub struct OutputSpec {
     pub dtype: Option<DType>,
     /// Its axes.
     pub dims: Option<Vec<Dim>>,
+}
+
+impl OutputSpec {
+    /// An output of that name, with what is known of it.
+    pub fn new(name: &str, dtype: Option<DType>, dims: Option<Vec<Dim>>) -> Self {
+        Self { name: name.into(), dtype, dims }
+    }
 }
 
 /// What makes a model's shapes static.

@@ -4,7 +4,8 @@
 // RUN: dnn-opt %s --pass-pipeline=nnpu > %t.accel && FileCheck %s --check-prefix=ACCEL < %t.accel
 // RUN: dnn-opt %t.accel --mlir-print-op-generic | %{upstream} | dnn-opt | diff %t.accel -
 // RUN: dnn-opt %t.accel --pass-pipeline=nnpu | diff %t.accel -
-// RUN: not dnnc bench %t.accel --target host 2>&1 | FileCheck %s --check-prefix=HOST
+// RUN: not dnnc bench %t.accel --target host 2>&1 | FileCheck %s --check-prefix=FOREIGN
+// RUN: not dnnc compile %t.accel --target opencl --device-config small-gpu --emit opencl 2>&1 | FileCheck %s --check-prefix=FOREIGN
 
 // RUN: dnnc compile %s --target nnpu -o %t.dnn
 // RUN: dnnc compile %t.dnn --emit uop > %t.uop && FileCheck %s --check-prefix=UOP < %t.uop
@@ -24,7 +25,7 @@
 // ACCEL:      accel.contract {{.*}}engine = "matrix", {{.*}}8, 8, 8], intrinsic = 3
 // ACCEL-NEXT: accel.yield
 
-// HOST: 'accel.task' is for an accelerator, and cannot run on the host
+// FOREIGN: 'accel.task' is for another kind of hardware, and cannot run on target
 
 // UOP: .preset i8
 // UOP: NNPU.GEMM 8, 8, 8, {{.*}}, 1, 1, 1

@@ -4,7 +4,7 @@ use std::fs;
 
 /// The sizes of the data caches that one core sees, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Caches {
+pub(crate) struct Caches {
     /// The first level.
     pub l1: usize,
     /// The second level.

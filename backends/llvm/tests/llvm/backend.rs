@@ -7,7 +7,7 @@ use dnnc_backend::{Backend, LoadContext};
 use dnnc_ir::DType;
 use dnnc_llvm::HostBackend;
 use dnnc_passes::TargetOptions;
-use dnnc_runtime::{Simulator, ThreadPool};
+use dnnc_runtime::ThreadPool;
 
 use crate::harness::{Kernel, numbers, registry};
 
@@ -26,13 +26,7 @@ fn copy() -> Kernel {
 
 fn context(cpu: &str) -> LoadContext {
     let pool = Arc::new(ThreadPool::new(NonZeroUsize::MIN).unwrap());
-    LoadContext {
-        registry: Arc::new(registry()),
-        options: options(cpu),
-        pool,
-        simulator: Simulator::Functional,
-        poison: true,
-    }
+    LoadContext::new(Arc::new(registry()), options(cpu), pool).with_poison(true)
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::api::{Api, DeviceId, Owned, Status, number, text};
 
 /// What sort of processor a device is, from the most preferred to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum DeviceKind {
     Gpu,
@@ -25,6 +26,7 @@ impl fmt::Display for DeviceKind {
 
 /// What a device's kernels must keep to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Limits {
     /// How many compute units run groups side by side.
     pub units: usize,
@@ -37,6 +39,18 @@ pub struct Limits {
     /// Whether it computes with `double`.
     pub has_f64: bool,
 }
+
+/// By name, limits that stand for a device elsewhere: an NVIDIA H100's, and some that nearly every GPU meets.
+pub const PRESETS: [(&str, Limits); 2] = [
+    (
+        "large-gpu",
+        Limits { units: 132, items: 1024, local_bytes: 48 << 10, parameter_bytes: 4096, has_f64: true },
+    ),
+    (
+        "small-gpu",
+        Limits { units: 8, items: 256, local_bytes: 32 << 10, parameter_bytes: 1024, has_f64: false },
+    ),
+];
 
 /// An OpenCL device.
 #[derive(Debug)]

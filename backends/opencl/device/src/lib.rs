@@ -19,7 +19,7 @@ mod peak;
 mod program;
 mod queue;
 
-pub use device::{Device, DeviceKind, Limits};
+pub use device::{Device, DeviceKind, Limits, PRESETS};
 pub use error::Error;
 pub use executable::OpenClExecutable;
 pub use program::{Kernel, Phase, Program, TARGET};
