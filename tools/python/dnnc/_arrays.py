@@ -43,7 +43,11 @@ def lend(name: str, value: ArrayLike) -> "_native.Lent":
 
 
 def lend_all(inputs: Inputs | None) -> "list[_native.Lent]":
-    return [lend(name, value) for name, value in (inputs or {}).items()]
+    if inputs is None:
+        return []
+    if not hasattr(inputs, "items"):
+        raise TypeError(f"expected a dict of arrays by name, but got {type(inputs).__name__}")
+    return [lend(name, value) for name, value in inputs.items()]
 
 
 def adopt(tensor: "_native.Given") -> Array:

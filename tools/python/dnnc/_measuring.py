@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias, Unpack
 
 from . import _native
 from ._arrays import Inputs, lend_all
-from ._options import Model, Options, Path, prepare
+from ._options import Model, Options, Path, listed, prepare
 
 # With -P, a folder `dnnc` where the user happens to be cannot stand in for this package.
 WORKER = [sys.executable, "-P", "-m", "dnnc", "serve"]
@@ -21,6 +21,10 @@ class Connector(Protocol):
 
 
 Runner: TypeAlias = str | Connector
+
+
+def _workers(runners: Sequence[Runner]) -> Sequence[Runner | list[str]]:
+    return listed("runners", runners) if runners else [WORKER]
 
 
 class Profile(dict[str, Any]):
@@ -61,8 +65,8 @@ def tune(
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Searches for faster kernels. Later sessions with the same options use what it finds."""
-    job = prepare(model, options)
-    outcome: dict[str, Any] = json.loads(job.tune(lend_all(inputs), seconds, trials, runners or [WORKER]))
+    job, workers = prepare(model, options), _workers(runners)
+    outcome: dict[str, Any] = json.loads(job.tune(lend_all(inputs), seconds, trials, workers))
     return outcome
 
 
@@ -75,10 +79,11 @@ def sweep(
     timeout: float = 300.0,
     retry_failed: bool = False,
     threads: int | None = None,
-    device: str | None = None,
+    device: str | int | None = None,
     runners: Sequence[Runner] = (),
 ) -> dict[str, Any]:
     """Profiles each module of a folder that has no line in the results yet, and gives the counts."""
-    sweeping = _native.Sweep(runners or [WORKER], seconds, meter, timeout, retry_failed, threads, device)
+    chosen = None if device is None else str(device)
+    sweeping = _native.Sweep(_workers(runners), seconds, meter, timeout, retry_failed, threads, chosen)
     summary: dict[str, Any] = json.loads(sweeping.run(folder, results))
     return summary

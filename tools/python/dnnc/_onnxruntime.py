@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from . import _native
-from ._options import Options
+from ._options import Options, listed
 
 Providers: TypeAlias = Sequence[str | tuple[str, dict[Any, Any]]]
 
@@ -89,7 +89,7 @@ def node_arg(spec: "_native.Spec") -> NodeArg:
 
 def translate(session: SessionOptions | None, providers: Providers | None) -> Options:
     """Our options for ONNX Runtime's. As there, a provider that is not available gets a warning."""
-    for provider in providers or []:
+    for provider in listed("providers", providers or []):
         if (name := provider if isinstance(provider, str) else provider[0]) != CPU:
             warnings.warn(f"dnnc has no provider '{name}'; choose a device with the option target", stacklevel=3)
     options = Options()

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeAlias, TypedDict
+from typing import Protocol, TypeAlias, TypedDict, TypeVar
 
 from . import _native
 
 Path: TypeAlias = str | os.PathLike[str]
+_T = TypeVar("_T")
 
 
 class Message(Protocol):
@@ -27,8 +28,8 @@ class Options(TypedDict, total=False):
     """By default the cores that this process may use."""
     cpu: str
     """An LLVM name such as `x86-64-v3`; by default this machine's."""
-    device: str
-    """Which OpenCL device to use."""
+    device: str | int
+    """Which OpenCL device to use: its number, `gpu`, `cpu`, or a part of its name."""
     device_config: Path
     """An accelerator's hardware description, or a preset's name."""
     device_set: dict[str, object]
@@ -58,5 +59,17 @@ class Options(TypedDict, total=False):
 
 def prepare(model: Model, options: Options) -> _native.Job:
     """Reads a model, and checks the options."""
-    source = model if isinstance(model, str | os.PathLike | bytes) else model.SerializeToString()
-    return _native.Job(source, options)
+    if isinstance(device := options.get("device"), int):
+        options = options | {"device": str(device)}
+    if isinstance(model, str | os.PathLike | bytes):
+        return _native.Job(model, options)
+    if not hasattr(model, "SerializeToString"):
+        raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, but got {type(model).__name__}")
+    return _native.Job(model.SerializeToString(), options)
+
+
+def listed(parameter: str, values: Sequence[_T]) -> Sequence[_T]:
+    """Refuses a lone string, which would pass for a list of its letters."""
+    if isinstance(values, str):
+        raise TypeError(f"{parameter} must be a list, such as [{values!r}]")
+    return values

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from . import _native
-from ._arrays import Array, Inputs, adopt, lend
+from ._arrays import Array, Inputs, adopt, lend_all
 from ._onnxruntime import CPU, NodeArg, Providers, RunOptions, SessionOptions, node_arg, translate
-from ._options import Model, Options, prepare
+from ._options import Model, Options, listed, prepare
 
 
 class InferenceSession:
@@ -35,11 +35,11 @@ class InferenceSession:
         Inputs are read where they are, so no other thread may write to them meanwhile.
         """
         try:
-            positions = [self._positions[name] for name in output_names] if output_names else None
+            positions = [self._positions[name] for name in listed("output_names", output_names or [])]
         except KeyError as name:
             known = ", ".join(map(repr, self._positions))
             raise _native.InputError(f"the model has no output {name}; it gives {known}") from None
-        outputs = self._session.run([lend(name, value) for name, value in input_feed.items()])
+        outputs = self._session.run(lend_all(input_feed))
         return [adopt(outputs[position]) for position in positions] if positions else list(map(adopt, outputs))
 
     def get_inputs(self) -> list[NodeArg]:

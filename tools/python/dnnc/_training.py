@@ -1,12 +1,14 @@
 """Gradients and training."""
 
+import pathlib
 from collections.abc import Sequence
 from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
 from ._arrays import Array, Inputs, adopt_all, lend, lend_all
-from ._options import Model, Options, Path, prepare
+from ._native import OptionError
+from ._options import Model, Options, Path, listed, prepare
 
 
 def grad(
@@ -24,7 +26,10 @@ def grad(
 
     The loss is computed from the first output: by default `cross-entropy` with labels, and `sum` without.
     """
-    objective = (loss or ("sum" if labels is None else "cross-entropy"), batch_norm, freeze, prune_gradients)
+    if loss == "sum" and labels is not None:
+        raise OptionError("the loss 'sum' has no use for labels")
+    loss = loss or ("sum" if labels is None else "cross-entropy")
+    objective = (loss, batch_norm, listed("freeze", freeze), prune_gradients)
     lent = None if labels is None else lend("labels", labels)
     value, gradients = prepare(model, options).gradients(lend_all(inputs), lent, objective)
     return value, adopt_all(gradients)
@@ -57,7 +62,7 @@ class Trainer:
         **options: Unpack[Options],
     ) -> None:
         settings = {
-            "objective": (loss, batch_norm, freeze, prune_gradients),
+            "objective": (loss, batch_norm, listed("freeze", freeze), prune_gradients),
             "optimizer": optimizer,
             "rate": lr,
             "momentum": momentum,
@@ -111,6 +116,8 @@ class Trainer:
 
 def train(model: Model, data: Inputs, output: Path | None = None, *, epochs: int = 1, **settings: Any) -> Trainer:
     """Makes a `Trainer` with these settings, trains for some epochs, and writes the trained model."""
+    if output is not None and not pathlib.Path(output).parent.is_dir():
+        raise FileNotFoundError(f"cannot write {output}: its folder does not exist")
     trainer = Trainer(model, data, **settings)
     for _ in range(epochs):
         trainer.epoch()
