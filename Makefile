@@ -4,7 +4,7 @@
 # make test    every check; its parts are lint-rust, test-rust, test-lit, lint-python, test-python and test-aarch64
 # make install the programs and shell completions, under PREFIX; make uninstall removes them
 # make soak    checks many more generated programs against the interpreter; SEEDS picks them, and DEVICE_SEEDS on each backend
-# make fuzz    damages the input of each parser for FUZZ_SECONDS
+# make fuzz    runs libFuzzer on each parser, or on FUZZ_TARGETS, for FUZZ_SECONDS
 # make bench   dnnc beside ONNX Runtime and OpenVINO; MODELS picks models, and BENCH_FLAGS goes to compare.py
 # make bench-training   gradients and training steps, beside PyTorch
 #
@@ -18,6 +18,7 @@ PREFIX ?= $(HOME)/.local
 SEEDS ?= 0..20000
 DEVICE_SEEDS ?= 0..2000
 FUZZ_SECONDS ?= 1200
+FUZZ_TARGETS ?= ir pipelines onnx modules uops chains
 BENCH_FLAGS ?= --threads 1,2 --peers onnxruntime,openvino
 
 # Expanded only in recipes, by when LLVM is installed.
@@ -76,6 +77,7 @@ lint-rust: build-tools
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	cargo clippy --release --package dnnc --package dnnc-tools --no-default-features -- -D warnings
+	cargo clippy --release --package dnnc-fuzz --features libfuzzer -- -D warnings
 
 test-rust: build-tools opencl-tools
 	cargo test $(CARGO_FLAGS)
@@ -85,8 +87,9 @@ soak: build-tools opencl-tools
 	DNNC_SEEDS=$(DEVICE_SEEDS) cargo test $(CARGO_FLAGS) --test library all_backends
 	DNNC_RUNS=100000 cargo test $(CARGO_FLAGS) --test library runs_from_four_threads
 
-fuzz: build-tools
-	DNNC_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test $(CARGO_FLAGS) --test library fuzz:: -- --nocapture
+fuzz: build test-venv
+	$(PYTHON) fuzz/corpus.py "$(TARGET)/release/dnnc" "$(TARGET)/fuzz/seeds"
+	fuzz/run.sh "$(TARGET)/fuzz" $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # Some distributions of LLVM leave lit to pip, and keep FileCheck in libexec.
 test-lit: build

@@ -1,0 +1,19 @@
+//! ONNX files. What is imported must also run, or fail cleanly.
+
+use dnnc_onnx::{Bindings, Dim, OnnxModel};
+
+use crate::samples::REGISTRY;
+use crate::{Target, mutate};
+
+/// The seeds are ONNX's node tests, from `corpus.py`.
+pub(super) const TARGET: Target = Target { name: "onnx", seeds: Vec::new, mutate: mutate::protobuf, check };
+
+fn check(input: &[u8]) -> bool {
+    let Ok(model) = OnnxModel::from_bytes(input) else { return false };
+    let dims = model.inputs().iter().flat_map(|input| input.dims.iter().flatten());
+    let bindings = dims.fold(Bindings::default(), |bindings, dim| match dim {
+        Dim::Named(name) => bindings.with_dim(name, 2),
+        _ => bindings,
+    });
+    model.import(&REGISTRY, &bindings).inspect(super::interpret).is_ok()
+}
