@@ -70,6 +70,7 @@ pub struct Graph<'g>(&'g dyn Emit);
 
 impl<'g> Graph<'g> {
     /// A graph whose ops go to `sink`.
+    #[doc(hidden)]
     pub fn new(sink: &'g dyn Emit) -> Self {
         Self(sink)
     }

@@ -7,6 +7,7 @@ use super::memory::{Buffer, Clock};
 
 /// A value while a program runs. Its accessors rely on the types that the verifier has checked.
 #[derive(Clone, Default)]
+#[non_exhaustive]
 pub enum Datum {
     /// Not computed yet, or no longer needed.
     #[default]

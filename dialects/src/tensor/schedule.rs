@@ -50,6 +50,7 @@ Item = "item",
 
 /// One loop of a [`Schedule`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Loop {
     /// How its iterations run.
     pub kind: LoopKind,

@@ -98,7 +98,7 @@ impl<'k> NestEmitter<'k> {
         let covered = axes.iter().map(|axis| schedule.covered(axis, nest.parallel, &nest.extents)).collect();
         let mut levels: Vec<Level> = Vec::new();
         for (level, trips) in schedule.loops.iter().zip(schedule.trips(nest.parallel, &nest.extents)) {
-            let &Loop { kind, axis: ref iterators, step, prefetch, local } = level;
+            let &Loop { kind, axis: ref iterators, step, prefetch, local, .. } = level;
             let axis =
                 axes.iter().position(|known| *known == iterators).expect("every loop's axis is listed");
             let number = levels.iter().filter(|level| level.kind == LoopKind::Item).count();

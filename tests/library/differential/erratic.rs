@@ -111,9 +111,9 @@ fn schedule(rng: &mut Rng, kernel: &Stages, nest: &Nest, shared: &[Loop]) -> Sch
         if let Some(rows) = rng.choice(&all).filter(|&rows| rows != axis && rng.bool()) {
             let last = loops.iter().rposition(|level| level.axis == *rows).unwrap();
             loops[last].step = rng.usize(2..=3);
-            loops.push(Loop { kind: LoopKind::Unroll, ..serial(rows, 1) });
+            loops.push(Loop::new(LoopKind::Unroll, rows.clone(), 1));
         }
-        loops.push(Loop { kind: LoopKind::Vector, ..serial(axis, lanes) });
+        loops.push(Loop::new(LoopKind::Vector, axis.clone(), lanes));
     }
     let tasks = if shared.is_empty() { rng.usize(..4) } else { 0 };
     let is_task = |level: &&mut Loop| level.axis[0] < nest.parallel && level.kind == LoopKind::Serial;
