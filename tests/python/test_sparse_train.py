@@ -153,6 +153,14 @@ def test_pruned_training_matches_under_both_schedules(tmp_path, network):
     assert network is mixed or job.reply["arena_bytes"] > reply["arena_bytes"]
 
 
+@pytest.mark.parametrize("network", [plain, residual])
+def test_strict_math_trains_with_its_products_on_the_host(tmp_path, network):
+    job = Job(tmp_path, network())
+    strict = job.train(*EXACT, "--strict-math")
+    assert job.reply["host_kernels"] > 0
+    assert_match(strict, job.train(*REFERENCE, *job.frozen()), 1e-3)
+
+
 @pytest.mark.parametrize("level", ["graph", "tensor", "accel"])
 def test_a_step_runs_in_the_interpreter_at_each_level(tmp_path, level):
     job = Job(tmp_path, plain())
