@@ -40,10 +40,27 @@ pub(crate) struct Variant {
 /// A model, and the variants that have been made of it so far.
 struct Variants {
     /// Locked while compiling, so that no variant is made twice. Runs of finished ones do not wait for it.
-    model: Mutex<Model>,
+    stock: Mutex<Stock>,
     compiler: Compiler,
     pool: Arc<ThreadPool>,
     finished: RwLock<Vec<Arc<Variant>>>,
+}
+
+/// What the next variant is made from.
+struct Stock {
+    model: Model,
+    /// The distinct constants of the variants so far. Most bindings pack a weight as some earlier one did.
+    constants: Vec<Tensor>,
+}
+
+/// Replaces each constant by an equal one that is `known`, or else makes it known.
+fn share(constants: &mut [Tensor], known: &mut Vec<Tensor>) {
+    for constant in constants {
+        match known.iter().find(|&other| other == constant) {
+            Some(equal) => *constant = equal.clone(),
+            None => known.push(constant.clone()),
+        }
+    }
 }
 
 impl Session {
@@ -63,7 +80,7 @@ impl Session {
             }
         }
         let variants = Variants {
-            model: model.into(),
+            stock: Stock { model, constants: Vec::new() }.into(),
             pool: compiler.start_pool()?,
             compiler,
             finished: RwLock::default(),
@@ -78,7 +95,7 @@ impl Session {
     pub fn for_inputs(model: Model, inputs: Inputs<'_>, options: &Options) -> Result<Self> {
         let (compiler, specs) = (Compiler::for_model(&model, options)?, model.inputs.clone());
         let variant =
-            Variant::compile(model, &Given::new(&specs, inputs)?, &compiler, compiler.start_pool()?)?;
+            Variant::compile(model, &Given::new(&specs, inputs)?, &compiler, compiler.start_pool()?, None)?;
         let known = |TensorSpec { name, dtype, shape }: &TensorSpec| {
             OutputSpec::new(name, Some(*dtype), Some(shape.iter().copied().map(Dim::Fixed).collect()))
         };
@@ -153,12 +170,17 @@ impl Variant {
         given: &Given<'_>,
         compiler: &Compiler,
         pool: Arc<ThreadPool>,
+        known: Option<&mut Vec<Tensor>>,
     ) -> Result<Arc<Self>> {
         let start = Instant::now();
         let (reading, sample) =
             (model.read_time, model.compiled().map(Workload::inputs_of).unwrap_or_default());
         let (values, executable) = if compiler.makes_modules() || model.compiled().is_some() {
-            let module = compiler.module(model, given)?;
+            let mut module = compiler.module(model, given)?;
+            // A device has copies of its own, so nothing would be saved by keeping these.
+            if let Some(known) = known.filter(|_| compiler.backend.is_host()) {
+                share(&mut module.constants, known);
+            }
             (module.fixed_inputs.clone(), compiler.load_compiled(module, pool)?)
         } else {
             let mut instance = model.instantiate(&compiler.registry, given, &compiler.options)?;
@@ -198,11 +220,12 @@ impl Variants {
         if let Some(variant) = find() {
             return Ok(variant);
         }
-        let model = self.model.lock().unwrap_or_else(PoisonError::into_inner);
+        let Stock { model, constants } = &mut *self.stock.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(variant) = find() {
             return Ok(variant);
         }
-        let variant = Variant::compile(model.clone(), given, &self.compiler, self.pool.clone())?;
+        let variant =
+            Variant::compile(model.clone(), given, &self.compiler, self.pool.clone(), Some(constants))?;
         self.finished.write().unwrap_or_else(PoisonError::into_inner).push(variant.clone());
         Ok(variant)
     }

@@ -5,6 +5,7 @@ mod cache;
 mod differential;
 mod fuzz;
 mod levels;
+mod memory;
 mod nnpu;
 mod onnx;
 mod opencl;

@@ -1,7 +1,10 @@
 //! Writes small ONNX models, by the field numbers of their messages.
 
-use dnnc::Model;
-use prost::encoding::{bytes, int64};
+use dnnc::{DType, Model, Tensor};
+use prost::encoding::{bytes, float, int64};
+
+const IR_VERSION: i64 = 11;
+const OPSET: i64 = 23;
 
 /// ONNX's numbers for element types.
 pub const FLOAT: i64 = 1;
@@ -26,26 +29,84 @@ pub fn input(name: &str, dtype: i64, dims: &[&str]) -> Vec<u8> {
     nested(11, [nested(1, name), nested(2, nested(1, tensor))].concat())
 }
 
-pub fn initializer(name: &str, shape: &[i64], elements: &[f32]) -> Vec<u8> {
-    let dims = shape.iter().flat_map(|&size| number(1, size)).collect();
-    let data: Vec<u8> = elements.iter().flat_map(|element| element.to_le_bytes()).collect();
-    nested(5, [dims, number(2, FLOAT), nested(8, name), nested(9, data)].concat())
+/// ONNX's number for an element type.
+pub fn element_type(dtype: DType) -> i64 {
+    use DType::*;
+    match dtype {
+        F32 => FLOAT,
+        U8 => 2,
+        I8 => 3,
+        U16 => 4,
+        I16 => 5,
+        I32 => 6,
+        I64 => INT64,
+        Bool => 9,
+        F16 => 10,
+        F64 => 11,
+        U32 => 12,
+        U64 => 13,
+        BF16 => 16,
+    }
 }
 
+pub fn output(name: &str) -> Vec<u8> {
+    nested(12, nested(1, name))
+}
+
+pub fn initializer(name: &str, shape: &[usize], elements: &[f32]) -> Vec<u8> {
+    constant(name, &Tensor::from_slice(shape, elements).unwrap())
+}
+
+pub fn constant(name: &str, tensor: &Tensor) -> Vec<u8> {
+    let dims = tensor.shape().iter().flat_map(|&size| number(1, size as i64)).collect();
+    let dtype = number(2, element_type(tensor.dtype()));
+    nested(5, [dims, dtype, nested(8, name), nested(9, tensor.bytes())].concat())
+}
+
+#[derive(Clone)]
+pub enum Attribute {
+    Float(f32),
+    Int(i64),
+    Text(&'static str),
+    Ints(Vec<i64>),
+}
+
+impl Attribute {
+    fn encode(&self, name: &str) -> Vec<u8> {
+        let (kind, value) = match self {
+            Self::Float(value) => {
+                let mut encoded = Vec::new();
+                float::encode(2, value, &mut encoded);
+                (1, encoded)
+            }
+            Self::Int(value) => (2, number(3, *value)),
+            Self::Text(text) => (3, nested(4, *text)),
+            Self::Ints(values) => (7, values.iter().flat_map(|&value| number(8, value)).collect()),
+        };
+        nested(5, [nested(1, name), value, number(20, kind)].concat())
+    }
+}
+
+/// A node that is named after its operator.
 pub fn node(op: &str, inputs: &[&str], output: &str) -> Vec<u8> {
-    node_with(op, inputs, output, &[])
+    named_node(&op.to_lowercase(), op, inputs, &[output], &[])
 }
 
-/// A node with attributes that are lists of integers.
 pub fn node_with(op: &str, inputs: &[&str], output: &str, attributes: &[(&str, &[i64])]) -> Vec<u8> {
-    const INTS: i64 = 7;
-    let attribute = |&(name, values): &(&str, &[i64])| {
-        let values = values.iter().flat_map(|&value| number(8, value)).collect();
-        nested(5, [nested(1, name), values, number(20, INTS)].concat())
-    };
-    let inputs = inputs.iter().flat_map(|&input| nested(1, input)).collect();
-    let attributes = attributes.iter().flat_map(attribute).collect();
-    nested(1, [inputs, nested(2, output), nested(3, op.to_lowercase()), nested(4, op), attributes].concat())
+    let attributes = attributes.iter().map(|&(name, values)| (name, Attribute::Ints(values.to_vec())));
+    named_node(op, op, inputs, &[output], &Vec::from_iter(attributes))
+}
+
+pub fn named_node(
+    name: &str,
+    op: &str,
+    inputs: &[&str],
+    outputs: &[&str],
+    attributes: &[(&str, Attribute)],
+) -> Vec<u8> {
+    let names = |field, names: &[&str]| names.iter().flat_map(|&name| nested(field, name)).collect();
+    let attributes = attributes.iter().flat_map(|(name, value)| value.encode(name)).collect();
+    nested(1, [names(1, inputs), names(2, outputs), nested(3, name), nested(4, op), attributes].concat())
 }
 
 /// The model of these parts, whose output is `y`.
@@ -54,6 +115,11 @@ pub fn model(parts: &[Vec<u8>]) -> dnnc::Result<Model> {
 }
 
 pub fn encode(parts: &[Vec<u8>]) -> Vec<u8> {
-    let graph = [parts.concat(), nested(12, nested(1, "y"))].concat();
-    [number(1, 8), nested(7, graph), nested(8, number(2, 17))].concat()
+    file(&[parts, &[output("y")]].concat())
+}
+
+/// The model of these parts, which name its outputs.
+pub fn file(parts: &[Vec<u8>]) -> Vec<u8> {
+    let graph = [nested(2, "test"), parts.concat()].concat();
+    [number(1, IR_VERSION), nested(7, graph), nested(8, number(2, OPSET))].concat()
 }

@@ -44,22 +44,6 @@ fn a_pipeline_gives_a_model_again() -> Result {
     Ok(())
 }
 
-/// `make soak` makes this long.
-#[test]
-fn runs_from_four_threads_give_the_same_bits() -> Result {
-    let runs = std::env::var("DNNC_RUNS").map_or(400, |runs| runs.parse().expect("DNNC_RUNS is a number"));
-    let (session, image) =
-        (Session::new(crate::small_cnn()?, &Options::default().threads(2))?, crate::wave(&crate::IMAGE));
-    let run = || session.run(&[("image", &image)]).unwrap()["probabilities"].bytes().to_vec();
-    let expected = run();
-    std::thread::scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| (0..runs / 4).for_each(|_| assert_eq!(run(), expected)));
-        }
-    });
-    Ok(())
-}
-
 #[test]
 fn one_session_runs_batches_of_1_3_and_8_from_several_threads() -> Result {
     for options in each_target() {

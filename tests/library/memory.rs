@@ -1,0 +1,69 @@
+//! What a long-lived session holds.
+
+use std::process::Command;
+use std::thread;
+
+use dnnc::{Options, Result, Session};
+
+use crate::onnx::{FLOAT, constant, input, model, node};
+use crate::{IMAGE, small_cnn, wave};
+
+const MIB: usize = 1 << 20;
+
+/// Runs the calling test again in a process of its own, where no other test takes memory.
+fn alone(test: impl FnOnce() -> Result) -> Result {
+    const MARK: &str = "DNNC_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return test();
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output =
+        command.args(["--exact", thread::current().name().unwrap()]).env(MARK, "1").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+    Ok(())
+}
+
+fn resident_bytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+    kibibytes.unwrap().trim().parse::<usize>().unwrap() << 10
+}
+
+#[test]
+fn a_hundred_thousand_runs_from_four_threads_give_the_same_bits_in_the_same_memory() -> Result {
+    alone(|| {
+        let (session, image) = (Session::new(small_cnn()?, &Options::default().threads(2))?, wave(&IMAGE));
+        let run = || session.run(&[("image", &image)]).unwrap()["probabilities"].bytes().to_vec();
+        let expected = run();
+        let resident_after = |runs: usize| {
+            thread::scope(|scope| {
+                for _ in 0..4 {
+                    scope.spawn(|| (0..runs / 4).for_each(|_| assert_eq!(run(), expected)));
+                }
+            });
+            resident_bytes()
+        };
+        let (warm, last) = (resident_after(2000), resident_after(100_000));
+        // The least allocation, if each run leaked one, would come to three times this.
+        assert!(last < warm + MIB, "{warm} bytes grew to {last}");
+        Ok(())
+    })
+}
+
+#[test]
+fn variants_share_the_weights_that_they_pack_alike() -> Result {
+    alone(|| {
+        let weight = wave(&[2048, 2048]);
+        let parts =
+            [input("x", FLOAT, &["n", "2048"]), constant("w", &weight), node("MatMul", &["x", "w"], "y")];
+        let session = Session::new(model(&parts)?, &Options::default().threads(1))?;
+        let run = |rows: usize| session.run(&[("x", &wave(&[rows, 2048]))]).map(drop);
+        run(20)?;
+        let first = resident_bytes();
+        (21..37).try_for_each(run)?;
+        let copies = resident_bytes().saturating_sub(first) / weight.bytes().len();
+        assert!(copies <= 4, "16 more variants hold {copies} more copies of the weight");
+        Ok(())
+    })
+}
