@@ -79,13 +79,14 @@ lint-rust: build-tools
 	cargo clippy --release --package dnnc --package dnnc-tools --no-default-features -- -D warnings
 	cargo clippy --release --package dnnc-fuzz --features libfuzzer -- -D warnings
 
-test-rust: build-tools opencl-tools
-	cargo test $(CARGO_FLAGS)
+test-rust soak: export DNNC_PYTHON := $(abspath $(VENV))/bin/python
 
-soak: build-tools opencl-tools
-	DNNC_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --test library match_the_interpreter -- --skip all_backends
+test-rust: build-tools opencl-tools test-venv
+	cargo test $(CARGO_FLAGS) -- --include-ignored
+
+soak: build-tools opencl-tools test-venv
+	DNNC_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --test library differential:: -- --include-ignored --skip all_backends
 	DNNC_SEEDS=$(DEVICE_SEEDS) cargo test $(CARGO_FLAGS) --test library all_backends
-	DNNC_RUNS=100000 cargo test $(CARGO_FLAGS) --test library runs_from_four_threads
 
 fuzz: build test-venv
 	$(PYTHON) fuzz/corpus.py "$(TARGET)/release/dnnc" "$(TARGET)/fuzz/seeds"

@@ -5,8 +5,11 @@
 
 mod erratic;
 mod fussy;
+mod generator;
+mod peer;
 mod program;
 mod shrink;
+mod spelling;
 mod steps;
 mod trial;
 
@@ -19,6 +22,8 @@ use dnnc_ir::{PassCall, Verdict};
 use dnnc_passes::cpu::CpuTarget;
 
 use self::erratic::Erratic;
+use self::generator::generate;
+use self::peer::OnnxRuntime;
 use self::program::Program;
 use self::shrink::shrink;
 use self::trial::Trial;
@@ -28,6 +33,8 @@ use crate::stages::{Compiler, cpu};
 const QUICK: Range<u64> = 0..60;
 /// Those for each backend, some of which take long to build their kernels.
 const QUICK_ON_EACH: Range<u64> = 60..80;
+/// Those for ONNX Runtime, which need no compiling.
+const QUICK_ON_PEER: Range<u64> = 0..300;
 /// How many failures of one test are shrunk. More than these mostly have the same causes.
 const MAX_SHRUNK: usize = 5;
 /// How the errors for schedules that verify, but do not suit the rest of their kernel, read.
@@ -80,6 +87,22 @@ fn any_partitions_match_the_interpreter() {
 }
 
 #[test]
+fn imported_programs_match_the_interpreter() {
+    for_each_seed("imported", QUICK, |trial| trial.run_as_onnx());
+}
+
+/// The interpreter is the reference of every other test here, so this one checks it against a stranger.
+#[test]
+#[ignore = "needs DNNC_PYTHON, a Python that has ONNX Runtime; make test gives it"]
+fn onnx_runtime_matches_the_interpreter() {
+    let peer = OnnxRuntime::start();
+    for_each_seed("onnxruntime", QUICK_ON_PEER, |trial| peer.check(&trial.program));
+    let (compared, count) = (peer.compared(), seeds(QUICK_ON_PEER).count());
+    println!("ONNX Runtime ran {compared} ops of {count} programs");
+    assert!(count < 100 || compared > 2 * count);
+}
+
+#[test]
 fn all_backends_match_the_interpreter() {
     let chosen = std::env::var("DNNC_TARGET").ok();
     let mut targets = dnnc::targets();
@@ -98,7 +121,7 @@ fn programs_have_every_op_and_sharp_bounds() {
     let ops = registry.dialects().flat_map(|dialect| dialect.ops());
     let mut missing: BTreeSet<&str> =
         ops.map(|op| op.name).filter(|name| name.starts_with("graph.")).collect();
-    for Program { module, .. } in seeds.map(Program::generate) {
+    for Program { module, .. } in seeds.map(generate) {
         module.walk(module.body()).for_each(|op| _ = missing.remove(op.name()));
     }
     assert!(missing.is_empty(), "no program has {missing:?}");

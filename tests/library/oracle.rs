@@ -85,6 +85,23 @@ impl Ball {
     }
 }
 
+/// How far from the exact result a run may round.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rounding {
+    /// As `--strict-math` allows.
+    Strict,
+    /// Also by Winograd's algorithm.
+    Default,
+    /// As ONNX Runtime does, whose elementary functions have an absolute error where ours have a relative one.
+    Peer,
+}
+
+impl Rounding {
+    pub fn of(strict_math: bool) -> Self {
+        if strict_math { Self::Strict } else { Self::Default }
+    }
+}
+
 /// What a run must give.
 pub struct Expected {
     outputs: Vec<Ball>,
@@ -94,8 +111,8 @@ pub struct Expected {
 
 impl Expected {
     /// Runs a function of `graph` ops. It is an error if the interpreter stops with one.
-    pub fn of(registry: &Registry, module: &Module, inputs: &[Tensor], strict_math: bool) -> Verdict<Self> {
-        let (oracle, body) = (Oracle { registry, strict_math }, func::entry(module).unwrap().0.body());
+    pub fn of(registry: &Registry, module: &Module, inputs: &[Tensor], rounding: Rounding) -> Verdict<Self> {
+        let (oracle, body) = (Oracle { registry, rounding }, func::entry(module).unwrap().0.body());
         let mut balls: HashMap<Value, Ball> =
             module.arguments(body).iter().copied().zip(inputs.iter().cloned().map(Ball::exact)).collect();
         for op in module.ops(body).filter(|op| !op.is::<func::Return>()) {
@@ -131,7 +148,7 @@ fn floats(tensor: &Tensor) -> Vec<f64> {
 
 struct Oracle<'r> {
     registry: &'r Registry,
-    strict_math: bool,
+    rounding: Rounding,
 }
 
 impl Oracle<'_> {
@@ -166,7 +183,7 @@ impl Oracle<'_> {
         } else if operator.is::<Unpool>() {
             self.combination(Combiner::Add, &|_| operator.clone(), operands, &centre)
         } else if let Some(&Elementwise(function)) = operator.get() {
-            elementwise::radii(function, operands, &centre)
+            elementwise::radii(function, operands, &centre, self.rounding)
         } else if let Some(axis) = sorted {
             order_radii(operands[0], axis, &centre)
         } else if sums_products(operator) {
@@ -192,7 +209,7 @@ impl Oracle<'_> {
     fn products(&self, operator: &Operator, operands: &[&Ball], centre: &Tensor) -> Vec<f64> {
         let bound = |of: Measure| self.bound(operator, operands, of);
         let mut sums = Sums::of(&bound);
-        if !self.strict_math && may_use_winograd(operator, &operands[1].centre) {
+        if self.rounding == Rounding::Default && may_use_winograd(operator, &operands[1].centre) {
             // Winograd's transforms mix a whole tile, so its error goes with the input's norm, not the window's.
             let norm = floats(&operands[0].map(|size, radius| size + radius)).into_iter().fold(0.0, f64::max);
             let weights = floats(&operands[1].map(|size, radius| size + radius));

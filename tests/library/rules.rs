@@ -8,7 +8,7 @@ use dnnc_ir::{Module, Tensor, func};
 use dnnc_passes::{Level, PipelineOptions, RuleInfo, RuleOptions};
 use fastrand::Rng;
 
-use crate::oracle::Expected;
+use crate::oracle::{Expected, Rounding};
 use crate::stages::{Compiler, cpu};
 
 /// For each rule, a function that it changes. The function is named after the rule, with underscores.
@@ -58,7 +58,8 @@ fn check(rule: RuleInfo, source: &Module) {
         assert!(outcome(&strict) != outcome(&options), "strict math leaves {name} on");
     }
     let inputs = random_inputs(source);
-    let expected = Expected::of(&compiler.registry, source, &inputs, options.strict_math).unwrap();
+    let expected =
+        Expected::of(&compiler.registry, source, &inputs, Rounding::of(options.strict_math)).unwrap();
     assert!(expected.sharpness() > 0.99, "the case for {name} says too little about its results");
     let verdict = compiler.execute(&module, 2, &inputs).and_then(|found| expected.check(&found));
     verdict.unwrap_or_else(|error| panic!("{name}: {error}"));

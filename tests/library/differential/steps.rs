@@ -5,7 +5,7 @@ use dnnc_dialects::graph::*;
 use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_ir::{DType, Scalar, Tensor, Value};
 
-use super::program::Generator;
+use super::generator::Generator;
 
 /// The most terms in all the sums of one op, so that the interpreter can run the loops.
 const MAX_TERMS: usize = 500_000;

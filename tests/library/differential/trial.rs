@@ -7,9 +7,11 @@ use dnnc_ir::{Module, Tensor, Verdict};
 use dnnc_passes::{PipelineOptions, Sparse};
 use fastrand::Rng;
 
+use super::generator::generate;
 use super::program::Program;
 use super::shrink::lit_test;
-use crate::oracle::Expected;
+use super::spelling;
+use crate::oracle::{Expected, Rounding};
 use crate::stages::Compiler;
 
 /// How the errors of a program that indexes out of range or divides by zero read.
@@ -32,8 +34,10 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(seed: u64) -> Self {
-        let (program, mut rng, registry) = (Program::generate(seed), Rng::with_seed(!seed), dnnc::registry());
-        let expect = |strict_math| Expected::of(&registry, &program.module, &program.inputs, strict_math);
+        let (program, mut rng, registry) = (generate(seed), Rng::with_seed(!seed), dnnc::registry());
+        let expect = |strict_math| {
+            Expected::of(&registry, &program.module, &program.inputs, Rounding::of(strict_math))
+        };
         let (mut strict_math, mut expected) = (false, expect(false));
         if expected.as_ref().is_ok_and(|expected| !expected.is_finite) || rng.u8(..8) == 0 {
             (strict_math, expected) = (true, expect(true));
@@ -57,15 +61,32 @@ impl Trial {
     /// The same choices for a part of the program.
     pub fn on(self, program: Program) -> Self {
         let strict_math = self.options.rules.strict_math;
-        let expected = Expected::of(&dnnc::registry(), &program.module, &program.inputs, strict_math);
+        let expected =
+            Expected::of(&dnnc::registry(), &program.module, &program.inputs, Rounding::of(strict_math));
         Self { program, expected, ..self }
     }
 
     /// Compiles and runs the program's text as a user would.
     pub fn run_on(&mut self, target: &'static str) -> Verdict {
         self.target = target;
+        let model = Model::from_text(&self.program.module.to_string()).map_err(|error| error.to_string())?;
+        self.check(target, self.execute(model, &self.program.inputs))
+    }
+
+    /// The same on the host, for as much of the program as ONNX can say, and from that form.
+    pub fn run_as_onnx(&self) -> Verdict {
+        let program = self.program.restricted(|op, _| spelling::is_spelt(op));
+        let rounding = Rounding::of(self.options.rules.strict_math);
+        let expected = Expected::of(&dnnc::registry(), &program.module, &program.inputs, rounding)?;
+        let model =
+            Model::from_onnx(&spelling::spell(&program)).map_err(|error| format!("import: {error}"))?;
+        let outputs = self.execute(model, &program.inputs).map_err(|error| format!("run: {error}"))?;
+        expected.check(&outputs).map_err(|cause| format!("imported: {cause}"))
+    }
+
+    fn execute(&self, model: Model, inputs: &[Tensor]) -> Verdict<Vec<Tensor>> {
         let rules = &self.options.rules;
-        let options = crate::exact(target).threads(self.threads).poison(true);
+        let options = crate::exact(self.target).threads(self.threads).poison(true);
         let options = options.optimize(rules.optimize).strict_math(rules.strict_math).sparse(rules.sparse);
         let options = rules.disable_rule.iter().fold(options, Options::disable_rule);
         let options = rules
@@ -74,11 +95,10 @@ impl Trial {
             .map(|share| share.to_f64())
             .fold(options, Options::sparsity_threshold);
 
-        let model = Model::from_text(&self.program.module.to_string()).map_err(|error| error.to_string())?;
         let names = Vec::from_iter(model.inputs().iter().map(|input| input.name.clone()));
-        let inputs = Vec::from_iter(names.iter().map(String::as_str).zip(&self.program.inputs));
-        let outputs = model.run(&inputs, &options).map_err(|error| error.to_string());
-        self.check(target, outputs.map(|outputs| outputs.iter().map(|(_, output)| output.clone()).collect()))
+        let inputs = Vec::from_iter(names.iter().map(String::as_str).zip(inputs));
+        let outputs = model.run(&inputs, &options).map_err(|error| error.to_string())?;
+        Ok(outputs.iter().map(|(_, output)| output.clone()).collect())
     }
 
     /// A lit test for a failure. Only the seed gives again the choices of a target that tests have made up.

@@ -3,7 +3,7 @@
 use dnnc_dialects::scalar::Function;
 use dnnc_ir::{DType, Scalar, Tensor};
 
-use super::{Ball, UNKNOWN};
+use super::{Ball, Rounding, UNKNOWN};
 
 /// The limits of a floating-point type.
 #[derive(Clone, Copy)]
@@ -30,13 +30,13 @@ impl Format {
     }
 }
 
-pub fn radii(function: Function, operands: &[&Ball], centre: &Tensor) -> Vec<f64> {
+pub fn radii(function: Function, operands: &[&Ball], centre: &Tensor, rounding: Rounding) -> Vec<f64> {
     let radius = |at: usize| {
         let element = |ball: &&Ball| {
             let own = broadcast_source(at, centre.shape(), ball.centre.shape());
             (ball.centre.get(own), ball.radii[own])
         };
-        radius(function, &operands.iter().map(element).collect::<Vec<_>>(), centre.get(at))
+        radius(function, &operands.iter().map(element).collect::<Vec<_>>(), centre.get(at), rounding)
     };
     (0..centre.len()).map(radius).collect()
 }
@@ -50,7 +50,7 @@ fn broadcast_source(mut at: usize, full: &[usize], shape: &[usize]) -> usize {
     source
 }
 
-fn radius(function: Function, operands: &[(Scalar, f64)], result: Scalar) -> f64 {
+fn radius(function: Function, operands: &[(Scalar, f64)], result: Scalar, rounding: Rounding) -> f64 {
     use Function::*;
     let balls: Vec<(f64, f64)> = operands.iter().map(|&(value, radius)| (value.to_f64(), radius)).collect();
     let ((x, dx), (y, dy)) = (balls[0], balls[1.min(balls.len() - 1)]);
@@ -77,6 +77,7 @@ fn radius(function: Function, operands: &[(Scalar, f64)], result: Scalar) -> f64
         Add | Sub => (x.abs() + y.abs(), 2.0),
         Fma => ((x * y).abs() + balls[2].0.abs(), 2.0),
         Mul | Div | Sqrt => (result.to_f64().abs(), 2.0),
+        _ if rounding == Rounding::Peer => (result.to_f64().abs().max(1.0), 4.0),
         // The backend's own tests hold these to three places, and the interpreter rounds too.
         _ => (result.to_f64().abs(), 4.0),
     };
