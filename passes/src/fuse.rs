@@ -4,6 +4,7 @@
 //! [`Candidate`]; a value in another layout is the class of a `tensor.pack` of it. The target prices each
 //! candidate that could be used, and extraction picks the cheapest whole. Regions are built only then.
 
+mod allowance;
 mod candidate;
 mod estimate;
 mod growth;
@@ -53,13 +54,13 @@ static KERNEL_RULES: [Rule<Fuser>; 10] = [
     Rule::new(
         "gemm",
         "A convolution may copy its windows into rows, and be one matrix product.",
-        |_, graph, site| growth::algorithms("gemm", graph, site),
+        |_, graph, site| growth::algorithms("gemm", usize::MAX, graph, site),
     )
     .rounding(),
     Rule::new(
-        "winograd",
+        allowance::WINOGRAD,
         "A convolution, its transpose and its weight's gradient may use Winograd's algorithm.",
-        |_, graph, site| growth::algorithms("winograd", graph, site),
+        |fuser: &Fuser, graph, site| growth::algorithms(allowance::WINOGRAD, fuser.too_large, graph, site),
     )
     .rounding(),
     sparse::BY_COST,
@@ -121,6 +122,7 @@ impl Fuse {
             own_rules,
             weights: Weights::default(),
             uniform: false,
+            too_large: usize::MAX,
         }))
     }
 }
@@ -134,6 +136,8 @@ pub(crate) struct Fuser {
     weights: Weights,
     /// Whether its convolutions keep to one layout.
     uniform: bool,
+    /// The bytes from which one of its weights is not made larger.
+    too_large: usize,
 }
 
 impl Fuser {
@@ -151,7 +155,12 @@ impl Pass for Fuser {
         for body in function_bodies(&source) {
             let mut graph = Graph::new(&source, registry, body);
             let uniform = uniform::applies(&source, body, &*self.target);
-            let fuser = Self { weights: Weights::find(&graph, body, &self.filter)?, uniform, ..self.clone() };
+            let fuser = Self {
+                weights: Weights::find(&graph, body, &self.filter)?,
+                uniform,
+                too_large: allowance::too_large(&graph, body),
+                ..self.clone()
+            };
             let [mut kernels, chains, layouts] = STAGES.map(|stage| self.filter.select(stage));
             kernels.extend((!self.own_rules.is_empty()).then_some(&offers::RULE));
             for stage in [kernels, chains, layouts] {

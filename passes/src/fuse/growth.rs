@@ -215,11 +215,16 @@ pub(super) fn fuse_views(_: &Fuser, graph: &Graph<'_>, site: Site<'_>) -> Vec<Eq
     )
 }
 
-/// Offers a candidate by each algorithm whose name starts with `family`.
-pub(super) fn algorithms(family: &str, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
+/// Offers a candidate by each algorithm whose name starts with `family`, unless its weight is a constant of
+/// `too_large` bytes or more.
+pub(super) fn algorithms(family: &str, too_large: usize, graph: &Graph<'_>, site: Site<'_>) -> Vec<Equality> {
     let offers = Group::of(graph, site).and_then(|(group, candidate)| {
         let anchor = candidate.anchor(graph)?;
-        let is_constant = graph.is_constant(graph.class(*anchor.operands().get(1)?));
+        let weight = *anchor.operands().get(1)?;
+        let is_constant = graph.is_constant(graph.class(weight));
+        if is_constant && super::allowance::bytes(graph, weight) >= too_large {
+            return None;
+        }
         let types = group.operand_types(anchor);
         let variants = lowering(graph, anchor)?.algorithms(&types).into_iter();
         let variants = variants.filter(move |algorithm| {
