@@ -1,7 +1,7 @@
 //! Generated programs must give the interpreter's results at every level, however they are compiled.
 //!
-//! `DNNC_SEEDS=100..5000` chooses the programs, `DNNC_TARGET` one backend, and `make soak` runs many. A failure is
-//! shrunk to a lit test.
+//! By default each test has a few seeds of its own. `DNNC_SEEDS=100..5000` chooses others, `DNNC_TARGET` one backend,
+//! and `make soak` runs many. A failure is shrunk to a lit test.
 
 mod erratic;
 mod fussy;
@@ -29,12 +29,6 @@ use self::shrink::shrink;
 use self::trial::Trial;
 use crate::stages::{Compiler, cpu};
 
-/// The seeds that run by default.
-const QUICK: Range<u64> = 0..60;
-/// Those for each backend, some of which take long to build their kernels.
-const QUICK_ON_EACH: Range<u64> = 60..80;
-/// Those for ONNX Runtime, which need no compiling.
-const QUICK_ON_PEER: Range<u64> = 0..300;
 /// How many failures of one test are shrunk. More than these mostly have the same causes.
 const MAX_SHRUNK: usize = 5;
 /// How the errors for schedules that verify, but do not suit the rest of their kernel, read.
@@ -42,7 +36,7 @@ const REFUSALS: [&str; 2] = ["cannot share the loop", "cannot keep partial resul
 
 #[test]
 fn planned_kernels_match_the_interpreter() {
-    for_each_seed("planned", QUICK, |trial| {
+    for_each_seed("planned", 0..80, |trial| {
         let mut target = cpu(trial.rng.choice([16, 32, 64]).unwrap(), trial.threads);
         if trial.rng.bool() {
             // Small tensors then meet the tiling that large ones get.
@@ -53,10 +47,19 @@ fn planned_kernels_match_the_interpreter() {
     });
 }
 
+/// A rule or an algorithm may apply to one program in hundreds. With no loops to make, many more can be tried.
+#[test]
+fn any_rewrites_and_algorithms_match_the_interpreter() {
+    for_each_seed("rewritten", 2000..3500, |trial| {
+        let compiler = Compiler::new(Erratic(trial.rng.u64(..)));
+        trial.run_to_kernels(&compiler)
+    });
+}
+
 /// Only the interpreter runs these loops, since an OpenCL driver takes a second to build each program.
 #[test]
 fn groups_match_the_interpreter() {
-    for_each_seed("groups", QUICK, |trial| {
+    for_each_seed("groups", 100..160, |trial| {
         let units = trial.rng.choice([1, 8, 132]).unwrap();
         trial.notes = format!("a GPU of {units} compute units");
         trial.run(&Compiler::for_gpu(units, false), |_, _| Ok(()))
@@ -65,7 +68,7 @@ fn groups_match_the_interpreter() {
 
 #[test]
 fn any_kernels_layouts_and_schedules_match_the_interpreter() {
-    for_each_seed("erratic", QUICK, |trial| {
+    for_each_seed("erratic", 200..320, |trial| {
         // With several softmaxes, most draws share a loop that cannot be shared.
         for _ in 0..200 {
             let mut rng = trial.rng.fork();
@@ -83,21 +86,21 @@ fn any_kernels_layouts_and_schedules_match_the_interpreter() {
 
 #[test]
 fn any_partitions_match_the_interpreter() {
-    for_each_seed("partitioned", QUICK, |trial| fussy::check(&trial.program, trial.rng.u64(..)));
+    for_each_seed("partitioned", 400..600, |trial| fussy::check(&trial.program, trial.rng.u64(..)));
 }
 
 #[test]
 fn imported_programs_match_the_interpreter() {
-    for_each_seed("imported", QUICK, |trial| trial.run_as_onnx());
+    for_each_seed("imported", 600..660, |trial| trial.run_as_onnx());
 }
 
 /// The interpreter is the reference of every other test here, so this one checks it against a stranger.
 #[test]
 #[ignore = "needs DNNC_PYTHON, a Python that has ONNX Runtime; make test gives it"]
 fn onnx_runtime_matches_the_interpreter() {
-    let peer = OnnxRuntime::start();
-    for_each_seed("onnxruntime", QUICK_ON_PEER, |trial| peer.check(&trial.program));
-    let (compared, count) = (peer.compared(), seeds(QUICK_ON_PEER).count());
+    let (peer, quick) = (OnnxRuntime::start(), 1000..1300);
+    for_each_seed("onnxruntime", quick.clone(), |trial| peer.check(&trial.program));
+    let (compared, count) = (peer.compared(), seeds(quick).count());
     println!("ONNX Runtime ran {compared} ops of {count} programs");
     assert!(count < 100 || compared > 2 * count);
 }
@@ -109,7 +112,7 @@ fn all_backends_match_the_interpreter() {
     targets.retain(|target| chosen.as_deref().is_none_or(|chosen| chosen == *target));
     assert!(!targets.is_empty(), "DNNC_TARGET is one of {:?}", dnnc::targets());
     targets.retain(|target| {
-        catch_unwind(|| for_each_seed(target, QUICK_ON_EACH, |trial| trial.run_on(target))).is_err()
+        catch_unwind(|| for_each_seed(target, 700..720, |trial| trial.run_on(target))).is_err()
     });
     assert!(targets.is_empty(), "these backends fail: {targets:?}");
 }

@@ -46,6 +46,7 @@ pub fn element_type(dtype: DType) -> i64 {
         U32 => 12,
         U64 => 13,
         BF16 => 16,
+        _ => panic!("{dtype} needs its number"),
     }
 }
 

@@ -22,6 +22,8 @@ use self::elementwise::Format;
 const UNKNOWN: f64 = f64::INFINITY;
 /// The roundings that a sum may have beyond its own, for the constants that are folded into its terms.
 const FOLDED: f64 = 4.0;
+/// The elements of Winograd's largest tile. Its transforms sum that many, however few terms the op has.
+const TRANSFORMED: usize = 36;
 
 /// A function of an element's magnitude, which is 0 unless it is finite, and of its radius.
 type Measure = fn(f64, f64) -> f64;
@@ -209,15 +211,19 @@ impl Oracle<'_> {
     fn products(&self, operator: &Operator, operands: &[&Ball], centre: &Tensor) -> Vec<f64> {
         let bound = |of: Measure| self.bound(operator, operands, of);
         let mut sums = Sums::of(&bound);
-        if self.rounding == Rounding::Default && may_use_winograd(operator, &operands[1].centre) {
+        let filter_axes = winograd_axes(operator, &operands[1].centre, centre);
+        if let Some([in_operand, in_result]) = filter_axes.filter(|_| self.rounding == Rounding::Default) {
             // Winograd's transforms mix a whole tile, so its error goes with the input's norm, not the window's.
             let norm = floats(&operands[0].map(|size, radius| size + radius)).into_iter().fold(0.0, f64::max);
             let weights = floats(&operands[1].map(|size, radius| size + radius));
-            let filters: Vec<&[f64]> = weights.chunks(weights.len() / centre.shape()[1]).collect();
-            let plane: usize = centre.shape()[2..].iter().product();
+            let mut filters = vec![0.0; centre.shape()[in_result]];
+            for (at, weight) in weights.iter().enumerate() {
+                filters[index_along(operands[1].centre.shape(), in_operand, at)] += weight;
+            }
+            let terms = (weights.len() / filters.len()).max(TRANSFORMED) as f64;
             for at in 0..centre.len() {
-                let filter = filters[at / plane % filters.len()];
-                (sums.scale[at], sums.terms[at]) = (norm * filter.iter().sum::<f64>(), filter.len() as f64);
+                (sums.scale[at], sums.terms[at]) =
+                    (norm * filters[index_along(centre.shape(), in_result, at)], terms);
             }
         }
         sums.radii(centre, centre.dtype().accumulator())
@@ -359,10 +365,24 @@ fn sums_products(operator: &Operator) -> bool {
         || operator.is::<ConvGradient>()
 }
 
-fn may_use_winograd(operator: &Operator, weight: &Tensor) -> bool {
-    let dense = |conv: &Conv| conv.groups == 1 && conv.strides.iter().chain(&conv.dilations).all(|&x| x == 1);
-    let has_window = weight.shape()[2..].iter().any(|&taps| taps > 1);
-    operator.get().is_some_and(dense) && weight.dtype() == DType::F32 && has_window && !weight.is_empty()
+/// If an op may use Winograd's algorithm, the axis of the filters in its second operand and in its result.
+fn winograd_axes(operator: &Operator, second: &Tensor, result: &Tensor) -> Option<[usize; 2]> {
+    let (groups, strides, dilations, taps, axes) = if let Some(op) = operator.get::<Conv>() {
+        (op.groups, &op.strides, &op.dilations, second, [0, 1])
+    } else if let Some(op) = operator.get::<ConvTranspose>() {
+        (op.groups, &op.strides, &op.dilations, second, [1, 1])
+    } else {
+        let op = operator.get::<ConvGradient>()?;
+        (op.groups, &op.strides, &op.dilations, result, [1, 0])
+    };
+    let is_dense = groups == 1 && strides.iter().chain(dilations).all(|&step| step == 1);
+    let has_window = matches!(taps.shape(), &[_, _, rows, columns] if rows * columns > 1);
+    (is_dense && has_window && second.dtype() == DType::F32 && !second.is_empty()).then_some(axes)
+}
+
+/// The index along an axis of the element at a row-major position.
+fn index_along(shape: &[usize], axis: usize, position: usize) -> usize {
+    position / shape[axis + 1..].iter().product::<usize>() % shape[axis]
 }
 
 type Recombine<'a> = Box<dyn Fn(Combiner) -> Operator + 'a>;

@@ -7,7 +7,7 @@ use dnnc_ir::{Builder, DType, Module, Operator, RegionId, Scalar, Tensor, Tensor
 use fastrand::Rng;
 
 use super::program::Program;
-use super::steps::{STEPS, conv, matmul};
+use super::steps::{STEPS, Step, conv, conv_gradient, conv_transpose, matmul};
 
 /// The most elements in a tensor, so that the interpreter can run the loops.
 const MAX_LEN: usize = 6000;
@@ -15,12 +15,17 @@ const MAX_LEN: usize = 6000;
 pub fn generate(seed: u64) -> Program {
     let (mut rng, mut module) = (Rng::with_seed(seed), Module::default());
     let (body, is_wild) = (module.new_region(&[]), rng.u8(..5) == 0);
-    let is_pruned = seed % 4 == 3;
-    let mut g = Generator { rng, module, body, is_wild, is_pruned, values: Vec::new(), inputs: Vec::new() };
+    let (is_pruned, is_dense) = (seed % 4 == 3, seed % 16 == 2);
+    let mut g =
+        Generator { rng, module, body, is_wild, is_pruned, is_dense, values: Vec::new(), inputs: Vec::new() };
     let (mut last, mut steps) = (g.start(), g.rng.usize(1..=7));
-    let products = [conv, matmul].map(|step| (if is_pruned { 40 } else { 0 }, step as _));
+    let products: &[(usize, Step)] = match (is_pruned, is_dense) {
+        (true, _) => &[(40, conv), (40, matmul)],
+        (_, true) => &[(20, conv), (40, conv_transpose), (20, conv_gradient)],
+        _ => &[],
+    };
     let choices: Vec<_> =
-        STEPS.iter().chain(&products).flat_map(|&(weight, step)| vec![step; weight]).collect();
+        STEPS.iter().chain(products).flat_map(|&(weight, step)| vec![step; weight]).collect();
     while steps > 0 {
         let x = if g.chance(0.85) { last } else { g.earlier() };
         if let Some(result) = g.pick(&choices)(&mut g, x) {
@@ -37,6 +42,8 @@ pub struct Generator {
     /// Whether the data has NaN, infinities and the extreme integers.
     is_wild: bool,
     is_pruned: bool,
+    /// Whether it favours what Winograd's algorithm takes: `f32` images, many channels, no strides and no groups.
+    pub is_dense: bool,
     values: Vec<Value>,
     inputs: Vec<Tensor>,
 }
@@ -64,7 +71,7 @@ impl Generator {
     }
 
     pub fn channels(&mut self) -> usize {
-        if self.chance(0.65) { self.pick(&[16, 16, 32, 32, 48]) } else { self.size() }
+        if self.is_dense || self.chance(0.65) { self.pick(&[16, 16, 32, 32, 48]) } else { self.size() }
     }
 
     pub fn permutation(&mut self, rank: usize) -> Vec<usize> {
@@ -220,9 +227,9 @@ impl Generator {
 
     /// The first input: an image, or a tensor of any rank.
     fn start(&mut self) -> Value {
-        let dtype = if self.chance(0.65) { DType::F32 } else { self.pick(&DType::ALL) };
+        let dtype = if self.is_dense || self.chance(0.65) { DType::F32 } else { self.pick(&DType::ALL) };
         loop {
-            let shape: Vec<usize> = match self.chance(0.45) {
+            let shape: Vec<usize> = match self.is_dense || self.chance(0.45) {
                 true => vec![self.pick(&[1, 1, 2, 3]), self.channels(), self.size(), self.size()],
                 false => (0..self.pick(&[0, 1, 2, 2, 2, 3, 3, 3, 4, 5])).map(|_| self.size()).collect(),
             };

@@ -11,7 +11,7 @@ use super::generator::Generator;
 const MAX_TERMS: usize = 500_000;
 
 /// Adds ops that use a value, unless they do not suit it.
-type Step = fn(&mut Generator, Value) -> Option<Value>;
+pub type Step = fn(&mut Generator, Value) -> Option<Value>;
 
 /// Each step, after its weight.
 pub const STEPS: &[(usize, Step)] = &[
@@ -20,7 +20,7 @@ pub const STEPS: &[(usize, Step)] = &[
     (2, cast),
     (1, power),
     (14, conv),
-    (3, conv_transpose),
+    (5, conv_transpose),
     (5, matmul),
     (4, pool),
     (3, padded_window),
@@ -34,7 +34,7 @@ pub const STEPS: &[(usize, Step)] = &[
     (2, spelt_norm),
     (3, reshape),
     (3, transpose),
-    (2, between_transposes),
+    (4, between_transposes),
     (2, after_reshaped_matmul),
     (1, broadcast),
     (3, slice),
@@ -108,9 +108,11 @@ fn power(g: &mut Generator, x: Value) -> Option<Value> {
 fn window(g: &mut Generator, x: Value) -> Option<(Vec<usize>, Conv)> {
     let rank = g.ty(x).rank().checked_sub(2).filter(|&rank| rank > 0)?;
     let sizes = if g.chance(0.5) { vec![g.pick(&[1, 3, 3]); rank] } else { g.picks(rank, &[1, 2, 3, 4, 5]) };
+    let spread = if g.is_dense { 0.1 } else { 1.0 };
     let mut sometimes =
         |chance, len, choices| if g.chance(chance) { g.picks(len, choices) } else { Vec::new() };
-    let (strides, dilations) = (sometimes(0.3, rank, &[1, 2, 2, 3]), sometimes(0.2, rank, &[1, 2, 3]));
+    let (strides, dilations) =
+        (sometimes(0.3 * spread, rank, &[1, 2, 2, 3]), sometimes(0.2 * spread, rank, &[1, 2, 3]));
     let pads = sometimes(0.75, 2 * rank, &[0, 1, 1, 1, 2, 4]);
     Some((sizes, Conv { strides, dilations, pads, groups: 1 }))
 }
@@ -118,7 +120,7 @@ fn window(g: &mut Generator, x: Value) -> Option<(Vec<usize>, Conv)> {
 /// A number of groups that divides the channels, and a number of filters in each.
 fn groups(g: &mut Generator, channels: usize) -> (usize, usize) {
     match g.pick(&[1, 1, 1, 1, 1, 2, 3, 4, channels, channels]) {
-        groups if groups > 1 && channels.is_multiple_of(groups) => {
+        groups if !g.is_dense && groups > 1 && channels.is_multiple_of(groups) => {
             (groups, g.pick(&[1, 1, 2, 3, 8, channels / groups]))
         }
         _ => (1, g.channels()),
@@ -141,9 +143,11 @@ pub fn conv(g: &mut Generator, x: Value) -> Option<Value> {
     g.op(Conv { groups, ..conv }, &[x, weight])
 }
 
-fn conv_transpose(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn conv_transpose(g: &mut Generator, x: Value) -> Option<Value> {
     let (ty, (taps, Conv { dilations, .. })) = (g.ty(x), window(g, x)?);
-    let ((groups, filters), strides) = (groups(g, ty.shape()[1]), g.picks(taps.len(), &[1, 2, 2, 3]));
+    let (groups, filters) = groups(g, ty.shape()[1]);
+    let strides =
+        if g.is_dense || g.chance(0.3) { vec![1; taps.len()] } else { g.picks(taps.len(), &[1, 2, 2, 3]) };
     let size = |(size, stride): (&usize, &usize)| (size * stride + g.rng.usize(..5)).saturating_sub(2);
     let sizes: Vec<usize> = ty.shape()[2..].iter().zip(&strides).map(size).collect();
     let terms = ty.shape()[1] / groups * taps.iter().product::<usize>();
@@ -180,7 +184,7 @@ fn padded_window(g: &mut Generator, x: Value) -> Option<Value> {
         low[..2].fill(0);
         high[..2].fill(0);
     }
-    let value = combiner(g).identity(ty.dtype());
+    let value = if g.chance(0.8) { combiner(g).identity(ty.dtype()) } else { g.element(ty.dtype(), 1.0) };
     let padded = g.op(Pad { low, high, value }, &[x])?;
     g.pick(&[conv, pool])(g, padded)
 }
@@ -300,7 +304,8 @@ fn between_transposes(g: &mut Generator, x: Value) -> Option<Value> {
     let order = g.permutation(rank);
     let back = if g.chance(0.8) { inverse_permutation(&order) } else { g.permutation(rank) };
     let transposed = g.op(Transpose { order }, &[x])?;
-    let inner = g.pick(&[elementwise, activation, scale_or_shift, conv, pool])(g, transposed)?;
+    let inner =
+        g.pick(&[elementwise, activation, scale_or_shift, scale_or_shift, conv, pool])(g, transposed)?;
     g.op(Transpose { order: back }, &[inner])
 }
 
@@ -378,7 +383,7 @@ fn scatter(g: &mut Generator, x: Value) -> Option<Value> {
 }
 
 /// The gradient of the weight of some convolution of `x`.
-fn conv_gradient(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn conv_gradient(g: &mut Generator, x: Value) -> Option<Value> {
     let (ty, (sizes, Conv { strides, dilations, .. })) = (g.ty(x), window(g, x)?);
     let (groups, filters) = groups(g, ty.shape()[1]);
     let outputs = ty.shape()[2..].iter().map(|&size| size.saturating_sub(g.pick(&[0, 0, 1, 2, size / 2])));

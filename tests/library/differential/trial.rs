@@ -121,6 +121,20 @@ impl Trial {
         )
     }
 
+    /// Compiles the program to kernels of structured ops, and checks those.
+    pub fn run_to_kernels(&self, compiler: &Compiler) -> Verdict {
+        let mut calls = dnnc_passes::pipeline("host", &self.options);
+        calls.truncate(calls.iter().position(|call| call.name == "schedule").unwrap());
+        let mut module = self.program.module.clone();
+        let outcome =
+            compiler.run_passes(&mut module, &calls).and_then(|()| self.interpret(compiler, &module));
+        self.check("the tensor level", outcome)
+    }
+
+    fn interpret(&self, compiler: &Compiler, module: &Module) -> Verdict<Vec<Tensor>> {
+        interp::run(&compiler.registry, module, &self.program.inputs).map_err(|error| error.to_string())
+    }
+
     /// Compiles the program and checks it at each level. `meddle` gets it just before it is scheduled.
     pub fn run(
         &mut self,
@@ -140,12 +154,9 @@ impl Trial {
             }
         }
         let inputs = &self.program.inputs;
-        let interpret = |module: &Module| {
-            interp::run(&compiler.registry, module, inputs).map_err(|error| error.to_string())
-        };
-        self.check("the tensor level", interpret(&kernels))?;
+        self.check("the tensor level", self.interpret(compiler, &kernels))?;
         self.kernels = Some(kernels);
-        self.check("the loop level", interpret(&module))?;
+        self.check("the loop level", self.interpret(compiler, &module))?;
         let compiled = compiler.backend.is_some().then(|| compiler.execute(&module, self.threads, inputs));
         compiled.map_or(Ok(()), |outcome| self.check("machine code", outcome))
     }
