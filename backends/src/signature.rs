@@ -1,7 +1,5 @@
 //! The signature that a module has for those who run it.
 
-use std::collections::HashSet;
-
 use dnnc_ir::func::{self, Func};
 use dnnc_ir::{Module, Result, Type};
 use dnnc_runtime::{Signature, TensorSpec};
@@ -20,10 +18,6 @@ pub fn signature(module: &Module) -> Result<Signature> {
         };
         types.iter().enumerate().map(spec).collect::<Result<Vec<_>>>()
     };
-    let mut seen = HashSet::new();
-    if let Some(name) = func.input_names.iter().find(|&name| !seen.insert(name)) {
-        return Err(entry.error(format!("has two inputs named '{name}'")));
-    }
     Ok(Signature {
         inputs: specs(&func.function_type.inputs, Func::input_name)?,
         outputs: specs(&func.function_type.results, Func::output_name)?,

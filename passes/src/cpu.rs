@@ -29,6 +29,7 @@ pub(crate) const LINE_BYTES: usize = 64;
 
 /// A CPU, as far as scheduling needs to know it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CpuTarget {
     /// The width of a vector register.
     pub vector_bytes: usize,
@@ -53,6 +54,19 @@ struct Estimate {
 }
 
 impl CpuTarget {
+    /// A typical CPU with vectors of that width. Set the fields in which yours differs.
+    pub fn new(vector_bytes: usize, threads: usize) -> Self {
+        Self {
+            vector_bytes,
+            registers: if vector_bytes >= 64 { 32 } else { 16 },
+            has_fma: vector_bytes > 16,
+            l1_bytes: 32 << 10,
+            l2_bytes: 512 << 10,
+            l3_bytes: 16 << 20,
+            threads,
+        }
+    }
+
     /// The width of the usual register tile.
     fn panel_width(&self, ty: &TensorType) -> usize {
         self.registers / 8 * self.vector_bytes / ty.dtype().size().max(4)

@@ -34,6 +34,7 @@ const MAX_SCATTER: usize = 1 << 14;
 
 /// A GPU, or a CPU that runs kernels as one does, as far as scheduling needs to know it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct GpuTarget {
     /// How many compute units run groups side by side.
     pub units: usize,
@@ -105,6 +106,11 @@ impl Target for GpuTarget {
 }
 
 impl GpuTarget {
+    /// A typical GPU with that many compute units. Set the fields in which yours differs.
+    pub fn new(units: usize) -> Self {
+        Self { units, max_items: 256, local_bytes: 32 << 10, max_buffers: 60, has_f64: true, unrolls: true }
+    }
+
     /// The cycles of a schedule that was written by hand or found by tuning.
     fn price(&self, kernel: &Stages, nest: &Nest, schedule: &Schedule) -> f64 {
         let axes: Vec<Axis> = schedule.axes().into_iter().cloned().collect();

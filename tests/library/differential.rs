@@ -27,7 +27,7 @@ use self::peer::OnnxRuntime;
 use self::program::Program;
 use self::shrink::shrink;
 use self::trial::Trial;
-use crate::stages::{Compiler, cpu};
+use crate::stages::Compiler;
 
 /// How many failures of one test are shrunk. More than these mostly have the same causes.
 const MAX_SHRUNK: usize = 5;
@@ -37,10 +37,10 @@ const REFUSALS: [&str; 2] = ["cannot share the loop", "cannot keep partial resul
 #[test]
 fn planned_kernels_match_the_interpreter() {
     for_each_seed("planned", 0..80, |trial| {
-        let mut target = cpu(trial.rng.choice([16, 32, 64]).unwrap(), trial.threads);
+        let mut target = CpuTarget::new(trial.rng.choice([16, 32, 64]).unwrap(), trial.threads);
         if trial.rng.bool() {
             // Small tensors then meet the tiling that large ones get.
-            target = CpuTarget { l1_bytes: 1 << 10, l2_bytes: 8 << 10, l3_bytes: 64 << 10, ..target };
+            (target.l1_bytes, target.l2_bytes, target.l3_bytes) = (1 << 10, 8 << 10, 64 << 10);
         }
         trial.notes = format!("{target:?}");
         trial.run(&Compiler::new(target), |_, _| Ok(()))

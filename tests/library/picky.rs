@@ -10,11 +10,10 @@ use dnnc_backend::{Backend, LoadContext, MODULE_FORMAT};
 use dnnc_dialects::tensor::Layout;
 use dnnc_ir::{Module, OpRef, Result, TensorType, Verdict};
 use dnnc_llvm::HostBackend;
+use dnnc_passes::cpu::CpuTarget;
 use dnnc_passes::stage::Stages;
 use dnnc_passes::{HardwareOption, Plan, Support, Target, TargetOptions};
 use dnnc_runtime::{CompiledModule, Executable, KernelRun, Probe, Signature};
-
-use crate::stages::cpu;
 
 /// What it claims that each kernel takes.
 pub const CYCLES: u64 = 10;
@@ -114,7 +113,9 @@ impl Target for Objections {
     }
 
     fn plan(&self, kernel: &Stages) -> Option<Plan> {
-        cpu(16, 2).plan(kernel).filter(|_| kernel.buffers.iter().all(|buffer| buffer.dtype != DType::F64))
+        CpuTarget::new(16, 2)
+            .plan(kernel)
+            .filter(|_| kernel.buffers.iter().all(|buffer| buffer.dtype != DType::F64))
     }
 }
 

@@ -5,11 +5,12 @@ use std::fmt::Write;
 use dnnc_dialects::tensor::Kernel;
 use dnnc_ir::text::{self, Source};
 use dnnc_ir::{Module, Tensor, func};
+use dnnc_passes::cpu::CpuTarget;
 use dnnc_passes::{Level, PipelineOptions, RuleInfo, RuleOptions};
 use fastrand::Rng;
 
 use crate::oracle::{Expected, Rounding};
-use crate::stages::{Compiler, cpu};
+use crate::stages::Compiler;
 
 /// For each rule, a function that it changes. The function is named after the rule, with underscores.
 const CASES: &str = include_str!("rules.mlir");
@@ -28,7 +29,7 @@ fn random_inputs(module: &Module) -> Vec<Tensor> {
 }
 
 fn check(rule: RuleInfo, source: &Module) {
-    let (compiler, name) = (Compiler::new(cpu(32, 2)), rule.name);
+    let (compiler, name) = (Compiler::new(CpuTarget::new(32, 2)), rule.name);
     let attempt = |until, rules: &RuleOptions| {
         let mut options = PipelineOptions::default().stopping_at(until);
         options.rules = rules.clone();
@@ -104,7 +105,7 @@ fn each_of_a_hundred_residual_blocks_becomes_two_kernels() {
     }
     let source = parse(&Source::new("chain.mlir", text + "func.return %x100 }"));
     let options = PipelineOptions::default().stopping_at(Level::Tensor);
-    let module = Compiler::new(cpu(32, 1)).compile(&source, &options).unwrap();
+    let module = Compiler::new(CpuTarget::new(32, 1)).compile(&source, &options).unwrap();
     let kernels = module.walk(module.body()).filter_map(|op| op.get::<Kernel>());
     let (convolutions, others): (Vec<_>, Vec<_>) =
         kernels.partition(|kernel| kernel.info.name.starts_with("conv"));

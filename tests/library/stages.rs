@@ -5,35 +5,9 @@ use std::sync::Arc;
 
 use dnnc_backend::{Backend, LoadContext};
 use dnnc_ir::{Module, PassCall, PassManager, PassRegistry, Registry, Tensor, Verdict};
-use dnnc_passes::cpu::CpuTarget;
 use dnnc_passes::gpu::GpuTarget;
 use dnnc_passes::{PipelineOptions, Target, TargetOptions};
 use dnnc_runtime::ThreadPool;
-
-/// A CPU with vectors of that many bytes. Loops that are planned for it run on any.
-pub fn cpu(vector_bytes: usize, threads: usize) -> CpuTarget {
-    CpuTarget {
-        vector_bytes,
-        registers: if vector_bytes == 64 { 32 } else { 16 },
-        has_fma: vector_bytes > 16,
-        l1_bytes: 32 << 10,
-        l2_bytes: 512 << 10,
-        l3_bytes: 16 << 20,
-        threads,
-    }
-}
-
-/// A GPU with that many compute units. Groups that are planned for it run on PoCL.
-fn gpu(units: usize) -> GpuTarget {
-    GpuTarget {
-        units,
-        max_items: 256,
-        local_bytes: 32 << 10,
-        max_buffers: 60,
-        has_f64: true,
-        unrolls: units > 8,
-    }
-}
 
 pub struct Compiler {
     /// What runs loops, if anything but the interpreter does.
@@ -54,7 +28,9 @@ impl Compiler {
 
     /// Plans for a GPU, and runs through OpenCL or not at all.
     pub fn for_gpu(units: usize, runs: bool) -> Self {
-        Self { backend: runs.then(|| Box::new(dnnc_opencl::OpenClBackend) as _), ..Self::new(gpu(units)) }
+        let mut gpu = GpuTarget::new(units);
+        gpu.unrolls = units > 8;
+        Self { backend: runs.then(|| Box::new(dnnc_opencl::OpenClBackend) as _), ..Self::new(gpu) }
     }
 
     pub fn run_passes(&self, module: &mut Module, calls: &[PassCall]) -> Verdict {

@@ -8,10 +8,11 @@ use dnnc_ir::text::{self, Source};
 use dnnc_ir::{
     AffineExpr, AffineMap, Builder, Module, OpId, Operator, PassCall, Result, TensorType, Value, Verdict,
 };
+use dnnc_passes::cpu::CpuTarget;
 use dnnc_passes::stage::Stages;
 use dnnc_passes::{Algorithm, Offer, Plan, Target, TargetRule, Term};
 
-use crate::stages::{Compiler, cpu};
+use crate::stages::Compiler;
 use crate::{assert_matches, wave};
 
 /// A CPU that likes a matmul best with its weight transposed, and has a unit for a softmax of a sine.
@@ -39,7 +40,7 @@ impl Target for Opinionated {
 
     fn plan(&self, kernel: &Stages) -> Option<Plan> {
         let is_transposed = kernel.buffers.iter().any(|buffer| buffer.shape == [3, 8]);
-        let mut plan = cpu(16, 1).plan(kernel)?;
+        let mut plan = CpuTarget::new(16, 1).plan(kernel)?;
         if is_transposed {
             plan.cycles = 1.0;
         }

@@ -37,15 +37,10 @@ impl Backend for HostBackend {
     fn target(&self, options: &TargetOptions) -> Verdict<Arc<dyn Target>> {
         let cpu = cpu(options).map_err(|error| error.to_string())?;
         let Caches { l1, l2, l3 } = cpu.caches();
-        Ok(Arc::new(CpuTarget {
-            vector_bytes: cpu.vector_bytes(),
-            registers: cpu.vector_registers(),
-            has_fma: cpu.has_fma(),
-            l1_bytes: l1,
-            l2_bytes: l2,
-            l3_bytes: l3,
-            threads: threads(options),
-        }))
+        let mut target = CpuTarget::new(cpu.vector_bytes(), threads(options));
+        (target.registers, target.has_fma) = (cpu.vector_registers(), cpu.has_fma());
+        (target.l1_bytes, target.l2_bytes, target.l3_bytes) = (l1, l2, l3);
+        Ok(Arc::new(target))
     }
 
     fn pipeline(&self, options: &PipelineOptions) -> Vec<PassCall> {

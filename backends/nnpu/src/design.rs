@@ -94,27 +94,26 @@ fn describe(hardware: &Hardware) -> Accelerator {
             .extend([Function::Exp, Function::Log, Function::Tanh, Function::Sigmoid].map(|own| (own, 2)));
         functions.extend([(Function::Div, 3), (Function::Sqrt, 3)]);
     }
-    Accelerator {
-        memories: scratchpads.chain([accumulator]).collect(),
-        dma: Dma { engine: Pipeline::DMA.name(), bytes_per_cycle: hardware.dma_bytes_per_cycle as usize },
-        matrix: Some(MatrixUnit {
-            engine: Pipeline::MATRIX.name(),
-            m: hardware.matrix.m as usize,
-            n: hardware.matrix.n as usize,
-            k: hardware.matrix.k as usize,
-            types: vec![(narrow, wide), (narrow, narrow), (wide, wide)],
-            left: LEFT,
-            right: RIGHT,
-            sums: ACCUMULATOR,
-        }),
-        vector: VectorUnit {
-            engine: Pipeline::VECTOR.name(),
-            lanes: hardware.lanes as usize,
-            width: VECTOR_WIDTH,
-            memories: vec![MAIN, WIDE, LEFT, RIGHT],
-            types: vec![narrow, wide],
-            functions,
-            reductions: vec![(Combiner::Add, 2), (Combiner::Max, 2), (Combiner::Min, 2)],
-        },
-    }
+    let memories = scratchpads.chain([accumulator]).collect();
+    let dma = Dma { engine: Pipeline::DMA.name(), bytes_per_cycle: hardware.dma_bytes_per_cycle as usize };
+    let matrix = MatrixUnit {
+        engine: Pipeline::MATRIX.name(),
+        m: hardware.matrix.m as usize,
+        n: hardware.matrix.n as usize,
+        k: hardware.matrix.k as usize,
+        types: vec![(narrow, wide), (narrow, narrow), (wide, wide)],
+        left: LEFT,
+        right: RIGHT,
+        sums: ACCUMULATOR,
+    };
+    let vector = VectorUnit {
+        engine: Pipeline::VECTOR.name(),
+        lanes: hardware.lanes as usize,
+        width: VECTOR_WIDTH,
+        memories: vec![MAIN, WIDE, LEFT, RIGHT],
+        types: vec![narrow, wide],
+        functions,
+        reductions: vec![(Combiner::Add, 2), (Combiner::Max, 2), (Combiner::Min, 2)],
+    };
+    Accelerator::new(memories, dma, Some(matrix), vector)
 }

@@ -54,13 +54,9 @@ impl Hardware {
         let Limits { units, items, local_bytes, parameter_bytes, has_f64, .. } = self.limits;
         // Scratch memory and faults take a buffer each.
         let max_buffers = (parameter_bytes / Phase::BUFFER_PARAMETER_BYTES).saturating_sub(2);
-        GpuTarget {
-            units,
-            max_items: items,
-            local_bytes,
-            max_buffers,
-            has_f64,
-            unrolls: self.kind != DeviceKind::Cpu,
-        }
+        let mut target = GpuTarget::new(units);
+        (target.max_items, target.local_bytes, target.max_buffers) = (items, local_bytes, max_buffers);
+        (target.has_f64, target.unrolls) = (has_f64, self.kind != DeviceKind::Cpu);
+        target
     }
 }

@@ -27,29 +27,28 @@ fn describe() -> Accelerator {
         ports: 1,
         engine: engine.into(),
     };
-    Accelerator {
-        memories: vec![memory("sram", 64 << 10, "vector"), memory("sums", 8 << 10, "matrix")],
-        dma: Dma { engine: "dma".into(), bytes_per_cycle: 4 * SIDE },
-        matrix: Some(MatrixUnit {
-            engine: "matrix".into(),
-            m: SIDE,
-            n: SIDE,
-            k: SIDE,
-            types: vec![(DType::F32, DType::F32)],
-            left: 0,
-            right: 0,
-            sums: 1,
-        }),
-        vector: VectorUnit {
-            engine: "vector".into(),
-            lanes: SIDE,
-            width: SIDE,
-            memories: vec![0],
-            types: vec![DType::F32],
-            functions: vec![(Function::Add, 1), (Function::Mul, 1), (Function::Max, 1), (Function::Tanh, 1)],
-            reductions: vec![(Combiner::Add, 1), (Combiner::Max, 1)],
-        },
-    }
+    let memories = vec![memory("sram", 64 << 10, "vector"), memory("sums", 8 << 10, "matrix")];
+    let dma = Dma { engine: "dma".into(), bytes_per_cycle: 4 * SIDE };
+    let matrix = MatrixUnit {
+        engine: "matrix".into(),
+        m: SIDE,
+        n: SIDE,
+        k: SIDE,
+        types: vec![(DType::F32, DType::F32)],
+        left: 0,
+        right: 0,
+        sums: 1,
+    };
+    let vector = VectorUnit {
+        engine: "vector".into(),
+        lanes: SIDE,
+        width: SIDE,
+        memories: vec![0],
+        types: vec![DType::F32],
+        functions: vec![(Function::Add, 1), (Function::Mul, 1), (Function::Max, 1), (Function::Tanh, 1)],
+        reductions: vec![(Combiner::Add, 1), (Combiner::Max, 1)],
+    };
+    Accelerator::new(memories, dma, Some(matrix), vector)
 }
 
 pub struct Acme;

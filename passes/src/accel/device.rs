@@ -5,6 +5,7 @@ use dnnc_ir::{DType, Verdict};
 
 /// All that the `accel` passes know of a device. Memories are named by their positions in [`Self::memories`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Accelerator {
     /// The on-chip memories.
     pub memories: Vec<Memory>,
@@ -84,6 +85,11 @@ pub struct VectorUnit {
 }
 
 impl Accelerator {
+    /// A device of these parts.
+    pub fn new(memories: Vec<Memory>, dma: Dma, matrix: Option<MatrixUnit>, vector: VectorUnit) -> Self {
+        Self { memories, dma, matrix, vector }
+    }
+
     /// Refuses a description with a size of 0, or with a memory that it does not have.
     pub(crate) fn check(&self) -> Verdict {
         let Self { memories, dma, matrix, vector } = self;

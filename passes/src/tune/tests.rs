@@ -72,15 +72,7 @@ impl Measure for Fake<'_> {
 }
 
 fn cpu() -> Arc<dyn Target> {
-    Arc::new(CpuTarget {
-        vector_bytes: 32,
-        registers: 16,
-        has_fma: true,
-        l1_bytes: 32 << 10,
-        l2_bytes: 512 << 10,
-        l3_bytes: 8 << 20,
-        threads: 2,
-    })
+    Arc::new(CpuTarget { l3_bytes: 8 << 20, ..CpuTarget::new(32, 2) })
 }
 
 /// A compiler, with a tuning file of its own.
