@@ -11,7 +11,7 @@ pub(crate) use self::protobuf::protobuf;
 pub(crate) use self::text::text;
 
 /// Numbers at which sizes, axes and their arithmetic go wrong.
-const EDGES: [i64; 18] = [
+const EDGES: [i64; 19] = [
     0,
     1,
     2,
@@ -22,6 +22,7 @@ const EDGES: [i64; 18] = [
     -1,
     -2,
     -5,
+    1 << 20,
     1 << 31,
     u32::MAX as i64,
     1 << 32,

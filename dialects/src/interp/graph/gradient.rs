@@ -17,6 +17,9 @@ fn space(tensor: &[usize]) -> usize {
 impl Evaluate for ConvGradient {
     fn evaluate(&self, on: Application<'_>) -> Outcome {
         let (input, gradient, shape) = (&on.operands[0], &on.operands[1], on.result.shape());
+        if input.is_empty() || gradient.is_empty() {
+            return Ok(Tensor::splat(shape, Scalar::zero(on.result.dtype()))?);
+        }
         // The convolution's transpose meets the same pairs of positions, and takes offsets of either sign.
         let window = Window {
             axes: self.window()?,

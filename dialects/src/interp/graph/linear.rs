@@ -1,6 +1,6 @@
 //! Sums of products. Each adds scaled rows of its second operand to a row of wide sums.
 
-use dnnc_ir::{DType, Tensor};
+use dnnc_ir::{DType, Scalar, Tensor};
 use dnnc_tensor::Element;
 
 use super::movement::transpose;
@@ -49,6 +49,7 @@ trait Contraction {
 
     fn run(&self, a: &Tensor, b: &Tensor, shape: &[usize]) -> Outcome {
         match a.dtype() {
+            dtype if a.is_empty() || b.is_empty() => Ok(Tensor::splat(shape, Scalar::zero(dtype))?),
             DType::F64 => self.run_in::<f64>(a, b, shape),
             dtype if dtype.is_float() => self.run_in::<f32>(a, b, shape),
             _ => self.run_in::<i64>(a, b, shape),

@@ -1,5 +1,7 @@
 //! Which input positions the taps of a sliding window meet.
 
+use std::ops::Range;
+
 use crate::graph::WindowAxis;
 use crate::interp::strided::advance;
 
@@ -24,7 +26,8 @@ impl Window<'_> {
     pub fn taps(&self) -> impl Iterator<Item = Vec<Tap>> {
         let mut index = vec![0; self.output.len()];
         (0..self.output.iter().product()).map(move |_: usize| {
-            let origin = vec![Tap { weight: 0, input: 0 }];
+            // The other axes of an empty input may be too long to walk.
+            let origin = Vec::from_iter((!self.input.contains(&0)).then_some(Tap { weight: 0, input: 0 }));
             let taps =
                 index.iter().enumerate().fold(origin, |outer, (axis, &at)| self.extend(&outer, axis, at));
             advance(&mut index, self.output);
@@ -36,7 +39,7 @@ impl Window<'_> {
     fn extend(&self, outer: &[Tap], axis: usize, output: i64) -> Vec<Tap> {
         let (size, extent) = (self.axes[axis].size, self.input[axis]);
         let along = |outer: Tap| {
-            (0..size).filter_map(move |tap| {
+            self.candidates(axis, output as usize).filter_map(move |tap| {
                 let input = self.source(axis, output.into(), tap as i128)?;
                 Some(Tap {
                     weight: outer.weight.wrapping_mul(size).wrapping_add(tap),
@@ -45,6 +48,14 @@ impl Window<'_> {
             })
         };
         outer.iter().copied().flat_map(along).collect()
+    }
+
+    /// The taps that may meet the input. A pool has no weight to bound its window, which may be nearly all padding.
+    fn candidates(&self, axis: usize, output: usize) -> Range<usize> {
+        let WindowAxis { size, stride, dilation, low, .. } = self.axes[axis];
+        let first_from =
+            |position: usize| (low + position).saturating_sub(output * stride).div_ceil(dilation).min(size);
+        if self.transposed.is_some() { 0..size } else { first_from(0)..first_from(self.input[axis]) }
     }
 
     fn source(&self, axis: usize, output: i128, tap: i128) -> Option<usize> {

@@ -177,3 +177,20 @@ fn positions_tell_apart_integers_that_are_the_same_float() {
                   %r = graph.pool_positions %a, %0 {window = #graph.window<sizes = [2]>}"#;
     check(body, &[x], tensor(DType::U8, &[1, 1, 1], &[1]));
 }
+
+/// Each would take 2⁴⁰ steps, or nearly, if the time went by the sizes of axes and not by the elements.
+#[test]
+fn windows_cost_nothing_where_there_are_no_elements() {
+    const LONG: usize = 1 << 20;
+    let (empty, zero) = (|shape: &[usize]| floats::<f64>(shape, &[]), floats(&[1, 1, 1, 1], &[0]));
+    check("%r = graph.conv %a, %a", &[empty(&[1, 0, LONG, LONG])], zero.clone());
+    let gradient = "%r = graph.conv_gradient %a, %a {sizes = [1, 1], offsets = [0, 0]}";
+    check(gradient, &[empty(&[0, 1, LONG, LONG])], zero);
+
+    let pool = |window: String| format!("%r = graph.pool %a {{combiner = \"add\", {window}}}");
+    let whole = pool(format!("sizes = [{LONG}, {LONG}, 1], pads = [0, 0, 1, 0, 0, 0]"));
+    check(&whole, &[empty(&[1, 1, LONG, LONG, 0])], floats(&[1; 5], &[0]));
+    let padded = pool(format!("sizes = [1024, {}], pads = [0, {}, 0, 0]", 16 * LONG, 16 * LONG + 62));
+    let sums = [[0; 63].as_slice(), &[1024]].concat();
+    check(&padded, &[floats(&[1, 1, 1024, 1], &[1; 1024])], floats(&[1, 1, 1, 64], &sums));
+}
