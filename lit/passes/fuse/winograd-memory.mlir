@@ -2,7 +2,9 @@
 
 // The second weight has 604 MB, and so its transform would add more than a model may grow by.
 
+// CHECK:     graph.seeded {seed = 0
 // CHECK:     algorithm = "winograd F({{.x.}},3x3)"
+// CHECK:     graph.seeded {seed = 1
 // CHECK-NOT: winograd F
 func.func @main(%x: tensor<1x128x56x56xf32>) -> tensor<1x4096x56x56xf32> {
   %small = graph.seeded {seed = 0, of = tensor<4096x128x3x3xf32>}
