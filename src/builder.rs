@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use dnnc_dialects::graph::Seeded;
-use dnnc_dialects::graph::build::{Emit, Expr, Graph};
-use dnnc_ir::func::{Func, MAIN, Return};
-use dnnc_ir::{Builder, Diagnostic, Location, Module, Operator, RegionId, TensorType, Type, Value};
+use dnnc_dialects::graph::build::{Draft, Expr, Graph};
+use dnnc_ir::func::{Func, MAIN};
+use dnnc_ir::{Location, TensorType, Value};
 use dnnc_tensor::{DType, Tensor};
 
 use crate::model::Instance;
@@ -33,36 +33,10 @@ pub mod ops {
 /// let model = builder.build(&[("scaled", (features * 0.5)?)])?;
 /// # Ok::<(), dnnc::Error>(())
 /// ```
-pub struct GraphBuilder(Sink, Context);
-
-struct Sink(RefCell<Draft>);
-
-#[derive(Clone)]
-struct Draft {
-    module: Module,
-    body: RegionId,
-    input_names: Vec<String>,
-    location: Location,
-}
-
-impl Draft {
-    fn builder(&mut self) -> Builder<'_> {
-        Builder { location: self.location.clone(), ..Builder::at_end(&mut self.module, self.body) }
-    }
-}
-
-impl Emit for Sink {
-    fn emit(&self, operator: Operator, operands: &[Value]) -> dnnc_ir::Result<Value> {
-        self.0.borrow_mut().builder().op(operator, operands)
-    }
-
-    fn ty(&self, value: Value) -> Type {
-        self.0.borrow().module.ty(value).clone()
-    }
-
-    fn error(&self, message: String) -> Diagnostic {
-        Diagnostic::new(&self.0.borrow().location, message)
-    }
+pub struct GraphBuilder {
+    draft: Draft,
+    input_names: RefCell<Vec<String>>,
+    context: Context,
 }
 
 impl Default for GraphBuilder {
@@ -79,27 +53,18 @@ impl GraphBuilder {
 
     /// Starts an empty model that may have the ops of a context's dialects, and run on its backends.
     pub fn with_context(context: Context) -> Self {
-        let mut module = Module::default();
-        let body = module.new_region(&[]);
-        Self(
-            Sink(Draft { module, body, input_names: Vec::new(), location: Location::Unknown }.into()),
-            context,
-        )
+        Self { draft: Draft::new(&[]), input_names: RefCell::default(), context }
     }
 
     /// The source of further leaves, and of ops on several values such as [`Graph::concat`].
     pub fn graph(&self) -> Graph<'_> {
-        Graph::new(&self.0)
+        Graph::new(&self.draft)
     }
 
     /// Adds an input.
     pub fn input(&self, name: &str, dtype: DType, shape: &[usize]) -> Result<Expr<'_>> {
-        let ty = self.tensor_type(dtype, shape)?;
-        let mut draft = self.0.0.borrow_mut();
-        let Draft { module, body, input_names, .. } = &mut *draft;
-        input_names.push(name.into());
-        let value = module.add_argument(*body, ty.into());
-        drop(draft);
+        let value = self.draft.add_argument(self.tensor_type(dtype, shape)?.into());
+        self.input_names.borrow_mut().push(name.into());
         Ok(self.graph().expr(value)?)
     }
 
@@ -116,7 +81,7 @@ impl GraphBuilder {
     /// Starts a node: the ops from here on have this name in errors, reports and
     /// [`Options::keep`](crate::Options::keep).
     pub fn node(&self, name: &str) {
-        self.0.0.borrow_mut().location = Location::node(name);
+        self.draft.locate(Location::node(name));
     }
 
     /// The model that computes these outputs.
@@ -129,17 +94,15 @@ impl GraphBuilder {
                 return Err(self.graph().error(format!("two different outputs are named '{name}'")).into());
             }
         }
-        let Draft { mut module, body, input_names, .. } = self.0.0.borrow().clone();
+        let types = |values: &[Value]| self.draft.module().types(values);
         let func = Func {
-            input_names,
+            input_names: self.input_names.borrow().clone(),
             output_names: outputs.iter().map(|&(name, _)| name.into()).collect(),
-            ..Func::new(MAIN, module.types(module.arguments(body)), module.types(&values))
+            ..Func::new(MAIN, types(&self.draft.arguments()), types(&values))
         };
-        let top = module.body();
-        Builder::at_end(&mut module, body).inferred(Return, &values)?;
-        Builder::at_end(&mut module, top).declared(func, &[], &[], &[body]);
-        dnnc_ir::verify(&module, &self.1.registries().0)?;
-        Ok(Model::from_instance(Instance { module, source: None })?.within(&self.1))
+        let module = self.draft.clone().finish(func, &values);
+        dnnc_ir::verify(&module, &self.context.registries().0)?;
+        Ok(Model::from_instance(Instance { module, source: None })?.within(&self.context))
     }
 
     fn tensor_type(&self, dtype: DType, shape: &[usize]) -> Result<TensorType> {

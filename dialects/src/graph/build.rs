@@ -20,6 +20,7 @@
 //! a reshape to the same shape, adds no op.
 
 mod arithmetic;
+mod draft;
 mod indexing;
 mod library;
 mod movement;
@@ -33,6 +34,7 @@ use std::fmt::Display;
 use dnnc_ir::{Builder, DType, Diagnostic, Operator, Result, Scalar, Tensor, TensorType, Type, Value};
 
 pub use self::arithmetic::Operand;
+pub use self::draft::Draft;
 use super::Constant;
 
 /// The most elements in a constant that [`Graph::tabulate`] computes.

@@ -90,7 +90,7 @@ pub(crate) fn import(
     let arguments = sink.arguments().into_iter().zip(argument_types(function)).map(argument);
     let results = importer.block(function.block(0)?, arguments.collect::<Result<_>>()?)?;
 
-    sink.locate(Location::Unknown);
+    sink.draft.locate(Location::Unknown);
     let typed =
         results.iter().zip(&signature.outputs).map(|(result, output)| result.whole()?.cast(output.dtype));
     let results = importer.after_checks(typed.collect::<Result<_>>()?)?;
@@ -100,7 +100,9 @@ pub(crate) fn import(
         output_names: names(&signature.outputs),
         ..Func::new(MAIN, types, results.iter().map(|result| result.ty().into()).collect())
     };
-    let module = sink.finish(func, &results.iter().map(|result| result.value()).collect::<Vec<_>>());
+    let results = Vec::from_iter(results.iter().map(|result| result.value()));
+    sink.draft.retain(&results);
+    let module = sink.draft.finish(func, &results);
     dnnc_ir::verify(&module, registry).map(|()| module)
 }
 
@@ -158,10 +160,10 @@ impl<'g> Importer<'g> {
             }
         }
         // What a body computes belongs to the op that has the body.
-        let outer = self.frame.is_none().then(|| self.sink.locate(named(op)));
+        let outer = self.frame.is_none().then(|| self.sink.draft.locate(named(op)));
         let results = self.interpret(op)?;
         if let Some(outer) = outer {
-            self.sink.locate(outer);
+            self.sink.draft.locate(outer);
         }
         for (definition, result) in op.results.iter().zip(results) {
             if let (Type::Tensor { dims, .. }, Datum::Tensor(tensor)) = (&definition.ty, &result)

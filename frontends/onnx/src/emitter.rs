@@ -1,15 +1,11 @@
 //! The body of the function being imported. It folds small constants as ops are added, and larger ones
 //! only when a rule needs their elements.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 
-use dnnc_dialects::graph::build::{Emit, MAX_TABLE_LEN};
-use dnnc_dialects::graph::{Constant, constant_value};
+use dnnc_dialects::graph::build::{Draft, Emit, MAX_TABLE_LEN};
 use dnnc_dialects::interp;
-use dnnc_ir::func::{Func, Return};
-use dnnc_ir::{Builder, Definition, Diagnostic, Location, MAX_RANK, Module, Operator, RegionId, Registry};
-use dnnc_ir::{Result, Tensor, Type, Value, Verdict};
+use dnnc_ir::{Definition, Diagnostic, Operator, Registry, Result, Tensor, Type, Value};
 
 /// The most elements in a tensor that is folded at once, or that is bound as an input's value.
 pub(crate) const SMALL: usize = 1024;
@@ -22,41 +18,14 @@ pub(crate) enum Unknown {
 }
 
 pub(crate) struct Emitter<'r> {
-    registry: &'r Registry,
-    body: RegionId,
-    module: RefCell<Module>,
-    location: RefCell<Location>,
+    pub registry: &'r Registry,
+    pub draft: Draft,
 }
 
-impl<'r> Emitter<'r> {
-    pub fn new(registry: &'r Registry, arguments: &[Type]) -> Self {
-        let mut module = Module::default();
-        let body = module.new_region(arguments);
-        Self { registry, body, module: RefCell::new(module), location: RefCell::default() }
-    }
-
-    pub fn argument(&self, position: usize) -> Value {
-        self.module.borrow().arguments(self.body)[position]
-    }
-
-    /// Sets the place that new ops come from.
-    pub fn locate(&self, location: &Location) {
-        self.location.replace(location.clone());
-    }
-
-    /// The elements of a value that is already a constant.
-    pub fn constant(&self, value: Value) -> Option<Tensor> {
-        constant_value(&self.module.borrow(), value).cloned()
-    }
-
-    /// The op that defines a value, and its operands.
-    pub fn producer(&self, value: Value) -> Option<(Operator, Vec<Value>)> {
-        self.module.borrow().producer(value).map(|op| (op.operator().clone(), op.operands().to_vec()))
-    }
-
+impl Emitter<'_> {
     /// Computes a value from the constants that it comes from.
     pub fn evaluate(&self, value: Value) -> Result<Tensor, Unknown> {
-        let module = self.module.borrow();
+        let module = self.draft.module();
         let mut known: HashMap<Value, Tensor> = HashMap::new();
         let mut pending = vec![value];
         while let Some(&next) = pending.last() {
@@ -73,60 +42,29 @@ impl<'r> Emitter<'r> {
                 return Err(Unknown::Failed(op.error("is too large to compute when compiling")));
             }
             let operands: Vec<Tensor> = op.operands().iter().map(|operand| known[operand].clone()).collect();
-            let result = self.apply(op.operator(), &module.types(op.operands()), &operands);
+            let result = interp::apply(self.registry, op.operator(), &module.types(op.operands()), &operands);
             known.insert(next, result.map_err(|cause| Unknown::Failed(op.error(cause)))?);
         }
         Ok(known[&value].clone())
-    }
-
-    fn apply(&self, operator: &Operator, types: &[Type], operands: &[Tensor]) -> Verdict<Tensor> {
-        interp::apply(self.registry, operator, types, operands)
-    }
-
-    /// Ends the function, and drops what its results do not need.
-    pub fn finish(self, func: Func, results: &[Value]) -> Module {
-        let mut module = self.module.into_inner();
-        let ops = module.op_ids(self.body);
-        Builder::at_end(&mut module, self.body).declared(Return, results, &[], &[]);
-        let top = module.body();
-        Builder::at_end(&mut module, top).declared(func, &[], &[], &[self.body]);
-        for op in ops.into_iter().rev() {
-            if module.uses(module.op(op).result()).is_empty() {
-                module.erase(op);
-            }
-        }
-        module
     }
 }
 
 impl Emit for Emitter<'_> {
     fn emit(&self, operator: Operator, operands: &[Value]) -> Result<Value> {
-        let module = &mut *self.module.borrow_mut();
-        let mut builder = Builder::at_end(module, self.body);
-        builder.location = self.location.borrow().clone();
-        let value = builder.op(operator.clone(), operands)?;
-        let ty = builder.tensor_type(value);
-        if ty.rank() > MAX_RANK {
-            return Err(builder.error(format!("needs {} axes, and the most is {MAX_RANK}", ty.rank())));
-        }
-        let small =
-            |&operand| constant_value(builder.module, operand).filter(|data| data.len() <= SMALL).cloned();
-        match operands.iter().map(small).collect::<Option<Vec<Tensor>>>() {
-            Some(constants) if !constants.is_empty() && ty.len() <= SMALL => {
-                let folded = self.apply(&operator, &builder.module.types(operands), &constants);
-                let folded =
-                    folded.map_err(|cause| builder.error(format!("'{}' {cause}", operator.name())))?;
-                builder.op(Constant::from(folded), &[])
-            }
-            _ => Ok(value),
+        let value = self.draft.emit(operator, operands)?;
+        let is_small = |&value: &Value| self.draft.module().tensor_type(value).len() <= SMALL;
+        if operands.iter().chain([&value]).all(is_small) {
+            self.draft.fold(self.registry, value)
+        } else {
+            Ok(value)
         }
     }
 
     fn ty(&self, value: Value) -> Type {
-        self.module.borrow().ty(value).clone()
+        self.draft.ty(value)
     }
 
     fn error(&self, message: String) -> Diagnostic {
-        Diagnostic::new(&self.location.borrow(), message)
+        self.draft.error(message)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use dnnc_dialects::graph::build::{Expr, Graph};
+use dnnc_dialects::graph::build::{Draft, Expr, Graph};
 use dnnc_ir::func::{Func, MAIN};
 use dnnc_ir::{DType, Diagnostic, Location, Module, Registry, Result, Type, Value};
 use indexmap::IndexSet;
@@ -28,7 +28,8 @@ pub(crate) fn import(
     let roots = names.iter().map(|&name| program.names.get(name).copied().ok_or_else(|| missing(name)));
     let roots: Vec<ValueId> = roots.collect::<Result<_, _>>()?;
 
-    let emitter = Emitter::new(registry, &types);
+    let emitter = Emitter { registry, draft: Draft::new(&types) };
+    let draft_arguments = emitter.draft.arguments();
     let graph = Graph::new(&emitter);
     let mut importer = Importer {
         model,
@@ -47,7 +48,7 @@ pub(crate) fn import(
         // Compiling a large input into the module would compute the whole model when compiling.
         importer.values[program.names[name]] = Some(match bindings.values.get(name) {
             Some(value) if value.len() <= SMALL => graph.constant(value.clone())?,
-            _ => graph.expr(emitter.argument(position))?,
+            _ => graph.expr(draft_arguments[position])?,
         });
     }
     let results = roots.iter().map(|&root| importer.demand(root)).collect::<Result<Vec<_>, _>>()?;
@@ -67,7 +68,8 @@ pub(crate) fn import(
         ..Func::new(MAIN, types, results.iter().map(|result| result.ty().into()).collect())
     };
     let results: Vec<Value> = results.into_iter().map(Expr::value).collect();
-    let module = emitter.finish(func, &results);
+    emitter.draft.retain(&results);
+    let module = emitter.draft.finish(func, &results);
     dnnc_ir::verify(&module, registry)?;
     Ok(module)
 }
@@ -99,7 +101,7 @@ impl<'g> Importer<'g> {
             if self.wait_for(&operands, &mut stack)? {
                 continue;
             }
-            self.emitter.locate(&def.location);
+            self.emitter.draft.locate(def.location.clone());
             let rule = self.model.table.rule(def).map_err(|reason| def.error(reason))?;
             let in_node = |error: Diagnostic| {
                 let mut placed = def.error(error.message);
@@ -143,7 +145,7 @@ impl<'g> Importer<'g> {
             Source::Input => unreachable!("every input is an argument"),
             Source::Initializer(tensor) => {
                 let graph = Graph::new(self.emitter);
-                self.emitter.locate(&Location::Unknown);
+                self.emitter.draft.locate(Location::Unknown);
                 let tensor =
                     tensor.clone().map_err(|cause| graph.error(format!("initializer '{name}': {cause}")))?;
                 self.values[value] = Some(graph.constant(tensor)?);

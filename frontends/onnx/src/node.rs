@@ -116,14 +116,14 @@ impl<'g> Node<'g> {
 
     /// The elements of an expression that happens to be a constant, for a rule that has a quicker form then.
     pub fn constant(&self, expr: Expr<'g>) -> Option<Tensor> {
-        self.emitter.constant(expr.value())
+        self.emitter.draft.constant(expr.value())
     }
 
     /// The op that gives an expression, and its operands, if it is a `T`.
     pub(crate) fn producer<T: Op + Clone>(&self, expr: Expr<'g>) -> Option<(T, Vec<Expr<'g>>)> {
-        let (operator, operands) = self.emitter.producer(expr.value())?;
+        let (operator, operands) = self.emitter.draft.producer(expr.value())?;
         let operands = operands.into_iter().map(|operand| self.graph().expr(operand).ok());
-        Some((operator.get::<T>()?.clone(), operands.collect::<Option<_>>()?))
+        Some((operator, operands.collect::<Option<_>>()?))
     }
 
     /// The elements of an operand that the rule declares [known](Rule::known).

@@ -98,10 +98,10 @@ impl<'g> Importer<'g> {
             Some(false) => Err(op.error(format!("fails for these shapes: {message}"))),
             None => {
                 // A position out of range is what stops a run of ours, and the error then names the node.
-                let outer = self.sink.locate(Location::node(&format!("assertion: {message}")));
+                let outer = self.sink.draft.locate(Location::node(&format!("assertion: {message}")));
                 let failed: Expr<'g> = holds.eq(0)?.cast(DType::I64)?;
                 self.checks.push(failed.wrap_index(1)?);
-                self.sink.locate(outer);
+                self.sink.draft.locate(outer);
                 Ok(())
             }
         }
