@@ -8,6 +8,8 @@
 
 mod polish;
 
+use std::hash::{BuildHasher, Hash, Hasher};
+
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 use rustc_hash::FxBuildHasher;
@@ -15,6 +17,8 @@ use smallvec::SmallVec;
 
 /// How many partial solutions the search keeps.
 const BEAM: usize = 96;
+/// How many classes they may owe together. In a very wide graph it keeps fewer, so that a step takes bounded time.
+const MAX_OWED: usize = BEAM * 512;
 
 /// One way to compute a class.
 #[derive(Clone, Debug)]
@@ -156,15 +160,28 @@ impl Components {
 }
 
 /// What the rest of the search depends on.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq)]
 struct Debt {
+    /// The exclusive or of a hash of each class that is owed.
+    fingerprint: u64,
     /// The classes that still need a choice, each after its component's number, in ascending order.
     owed: SmallVec<[(usize, usize); 6]>,
     /// The classes of the current component that have one, each with its children in that component.
     paid: SmallVec<[(usize, SmallVec<[usize; 2]>); 2]>,
 }
 
+impl Hash for Debt {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.fingerprint, &self.paid).hash(state);
+    }
+}
+
 impl Debt {
+    /// Enters a class in the fingerprint, or takes it out.
+    fn toggle(&mut self, class: usize) {
+        self.fingerprint ^= FxBuildHasher.hash_one(FxBuildHasher.hash_one(class + 1));
+    }
+
     fn reaches(&self, from: usize, to: usize) -> bool {
         from == to
             || self.paid.iter().any(|(class, children)| {
@@ -208,6 +225,7 @@ impl Search<'_> {
                 match debt.owed.last() {
                     Some(&(own, class)) if own == component => {
                         debt.owed.pop();
+                        debt.toggle(class);
                         let offers = offers.entry(class).or_insert_with(|| self.offers(class));
                         self.expand(class, offers, &debt, partial, &mut next);
                     }
@@ -253,6 +271,7 @@ impl Search<'_> {
             && !debt.paid.iter().any(|(paid, _)| *paid == class)
         {
             debt.owed.insert(position, entry);
+            debt.toggle(class);
         }
     }
 
@@ -286,14 +305,16 @@ impl Search<'_> {
     }
 
     fn prune(&self, mut beam: Beam) -> Beam {
-        if beam.len() > BEAM {
+        let width = beam.keys().map(|debt| debt.owed.len()).fold(1, usize::max);
+        let kept = (MAX_OWED / width).clamp(1, BEAM);
+        if beam.len() > kept {
             beam.sort_by_cached_key(|debt, partial| {
                 let outlook =
                     partial.cost + debt.owed.iter().map(|&(_, class)| self.extra[class]).sum::<f64>();
                 // The bits of floats that are not negative sort as the floats do.
                 (!partial.is_greedy, outlook.to_bits())
             });
-            beam.truncate(BEAM);
+            beam.truncate(kept);
         }
         beam
     }

@@ -22,6 +22,7 @@ pub(crate) fn flatten(kernel: OpRef<'_>, is_constant: impl Fn(Value) -> bool) ->
         roles: Roles::of(kernel),
         buffers: operands.chain([result]).collect(),
         stored_in: module.arguments(kernel.body()).iter().copied().zip(0..).collect(),
+        starts: HashMap::new(),
     };
     let yielded = module.yielded(kernel.body())[0];
     if flattener.stored_in.insert(yielded, kernel.operands().len()).is_some() {
@@ -60,6 +61,8 @@ struct Flattener<'m> {
     roles: Roles,
     buffers: Vec<Buffer>,
     stored_in: HashMap<Value, BufferId>,
+    /// For the result of each concatenation, where its parts start.
+    starts: HashMap<Value, Vec<usize>>,
 }
 
 impl Flattener<'_> {
@@ -98,10 +101,11 @@ impl Flattener<'_> {
             && let whole = self.module.op(usage.op)
             && let Some(&tensor::Concat { axis }) = whole.get()
         {
-            let before = whole.operands()[..usage.operand]
-                .iter()
-                .map(|&part| self.module.tensor_type(part).shape()[axis]);
-            index[axis] = index[axis].clone() + before.sum::<usize>() as i64;
+            let starts = self.starts.entry(whole.result()).or_insert_with(|| {
+                let sizes = whole.operands().iter().map(|&part| self.module.tensor_type(part).shape()[axis]);
+                sizes.scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect()
+            });
+            index[axis] = index[axis].clone() + starts[usage.operand] as i64;
             return (self.buffer(whole.result()), index);
         }
         (self.buffer(value), index)
