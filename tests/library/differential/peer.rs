@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use dnnc_dialects::graph::{ArgReduce, ArgSort, Elementwise, Reduce, Scatter};
-use dnnc_dialects::scalar::Function;
+use dnnc_dialects::scalar::{Combiner, Function};
 use dnnc_ir::{DType, OpRef, Tensor, Value, Verdict};
 use dnnc_runtime::files;
 use tempfile::TempDir;
@@ -94,6 +94,8 @@ fn is_reference(op: OpRef<'_>, values: &HashMap<Value, Tensor>) -> bool {
             !(op.is::<ArgReduce>() || op.is::<ArgSort>() || op.is::<Reduce>() || op.is::<Scatter>())
         }
         (DType::I64, Some(Relu)) => false,
+        // ONNX leaves overflow open, and its products saturate where ours wrap.
+        (DType::I64, None) => op.get().is_none_or(|reduce: &Reduce| reduce.combiner != Combiner::Mul),
         _ => true,
     };
     has_kernel && tensors().all(is_plain)
