@@ -45,8 +45,14 @@ def assert_fails(done, phrase, status=1):
 
 @pytest.mark.parametrize(
     "text",
-    [MODEL.replace("\n", "\r\n"), "\ufeff" + MODEL, MODEL.replace(" ", "\t"), MODEL.rstrip(), f"\n\n{MODEL}\n \n"],
-    ids=["crlf", "bom", "tabs", "no final newline", "blank lines"],
+    [
+        *(MODEL.replace("\n", end) for end in ("\r\n", "\r")),
+        "\ufeff" + MODEL,
+        MODEL.replace(" ", "\t"),
+        MODEL.rstrip(),
+        f"\n\n{MODEL}\n \n",
+    ],
+    ids=["crlf", "cr", "bom", "tabs", "no final newline", "blank lines"],
 )
 def test_ir_as_people_save_it(call, tmp_path, text):
     expected = call("dnn-opt model.mlir", check=True).stdout

@@ -72,7 +72,7 @@ pub(crate) fn load(options: &TargetOptions) -> Verdict<Vec<Chain>> {
     let stages = [Stage::Forward, Stage::Backward, Stage::WeightGradient].into_iter();
     let alone = stages.flat_map(|stage| LAYERS.map(|(_, layer)| Chain { stage, layer, links: Vec::new() }));
     let mut chains: Vec<Chain> = alone.collect();
-    for (number, line) in (1..).zip(text(options)?.trim_start_matches('\u{feff}').lines()) {
+    for (number, line) in (1..).zip(dnnc_file::plain_text(text(options)?).lines()) {
         let place =
             |problem| format!("{}: line {number}: {problem}", options.chains.as_deref().unwrap_or("chains"));
         let chain = Chain::parse(line.split('#').next().unwrap_or_default().trim()).map_err(place)?;

@@ -22,10 +22,7 @@ pub struct Source {
 impl Source {
     /// Text that diagnostics call `name`. Its side file is looked for in the current directory.
     pub fn new(name: &str, text: impl Into<String>) -> Self {
-        let mut text: String = text.into();
-        if text.starts_with('\u{feff}') {
-            text.remove(0);
-        }
+        let text = dnnc_file::plain_text(text);
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         Self { name: name.into(), text, directory: PathBuf::new(), first_line: 1, line_starts }
     }

@@ -20,7 +20,8 @@ struct Line<'a> {
 impl Image {
     /// Reads and checks assembly. It is for `hardware` unless it says otherwise, and may map `constants`.
     pub fn assemble(text: &str, hardware: Hardware, constants: Vec<Tensor>) -> Result<Self, AssemblyError> {
-        let lines: Vec<_> = (1..).zip(text.trim_start_matches('\u{feff}').lines()).map(Line::new).collect();
+        let text = dnnc_file::plain_text(text);
+        let lines: Vec<_> = (1..).zip(text.lines()).map(Line::new).collect();
         let (program, signature, regions, layers) = Default::default();
         let mut assembler = Assembler {
             image: Self { hardware, program, signature, constants, regions, layers },
