@@ -9,7 +9,6 @@ import argparse
 import os
 import random
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -110,6 +109,17 @@ def parallel_branches(g: Graph, nodes: int) -> Cost:
     return g.run(np.ones((1, 16), np.float32), g.node("Concat", *branches, axis=1))
 
 
+def long_skips(g: Graph, nodes: int) -> Cost:
+    """As in a U-Net, each layer of the first half is added to one of the second."""
+    skips = ["x"]
+    while len(g.nodes) < nodes // 2:
+        skips.append(g.node("Relu", g.node("Conv", skips[-1], g.weight(16, 16, 3, 3), pads=[1] * 4)))
+    y = skips.pop()
+    while skips:
+        y = g.node("Add", g.node("Conv", y, g.weight(16, 16, 1, 1)), skips.pop())
+    return g.run(np.ones((1, 16, 8, 8), np.float32), y)
+
+
 def many_layers(g: Graph, size: int) -> Cost:
     y = "x"
     while g.weight_bytes < size:
@@ -126,6 +136,11 @@ def one_matrix(g: Graph, size: int) -> Cost:
     return g.run(np.ones((4, side), np.float32), g.node("MatMul", "x", g.weight(side, side)))
 
 
+def one_transposed_matrix(g: Graph, size: int) -> Cost:
+    """As the last layer of a language model is."""
+    return g.run(np.ones((4, 4096), np.float32), g.node("Gemm", "x", g.weight(size // 4 // 4096, 4096), transB=1))
+
+
 def convolutions(g: Graph, size: int) -> Cost:
     y = "x"
     while g.weight_bytes < size:
@@ -139,27 +154,35 @@ def measure(model: Callable[[Graph, int], Cost], size: int) -> tuple[Cost, int]:
         return model(graph, size), graph.weight_bytes
 
 
+def grow_nodes() -> None:
+    for model in [residual_blocks, attention_layers, elementwise_chain, random_dag, parallel_branches, long_skips]:
+        small, large = (measure(model, nodes)[0] for nodes in (1000, 10_000))
+        print(
+            f"{model.__name__:22} 10,000 nodes: {large.seconds:6.1f} s of CPU, {large.peak_bytes >> 20:5} MiB;"
+            f" {large.seconds / small.seconds:.1f}× and {large.peak_bytes / small.peak_bytes:.1f}× those of 1,000",
+            flush=True,
+        )
+
+
+def grow_weights(size: int) -> None:
+    for model in [many_layers, convolutions, one_table, one_matrix, one_transposed_matrix]:
+        cost, weights = measure(model, size)
+        print(
+            f"{model.__name__:22} {weights / 1e9:.2f} GB of weights: {cost.seconds:5.1f} s of CPU,"
+            f" and a peak of {cost.peak_bytes / weights:.2f}× them",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["nodes", "weights"])
     parser.add_argument("--gigabytes", type=float, default=3)
     arguments = parser.parse_args()
     if arguments.part != "weights":
-        for model in [residual_blocks, attention_layers, elementwise_chain, random_dag, parallel_branches]:
-            small, large = (measure(model, nodes)[0] for nodes in (1000, 10_000))
-            print(
-                f"{model.__name__:20} 10,000 nodes: {large.seconds:6.1f} s of CPU, {large.peak_bytes >> 20:5} MiB;"
-                f" {large.seconds / small.seconds:.1f}× and {large.peak_bytes / small.peak_bytes:.1f}× those of 1,000"
-            )
-            sys.stdout.flush()
+        grow_nodes()
     if arguments.part != "nodes":
-        for model in [many_layers, one_table, one_matrix, convolutions]:
-            cost, weights = measure(model, int(arguments.gigabytes * 1e9))
-            print(
-                f"{model.__name__:20} {weights / 1e9:.2f} GB of weights: {cost.seconds:5.1f} s of CPU,"
-                f" and a peak of {cost.peak_bytes / weights:.2f}× them"
-            )
-            sys.stdout.flush()
+        grow_weights(int(arguments.gigabytes * 1e9))
 
 
 if __name__ == "__main__":

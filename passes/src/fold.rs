@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use dnnc_dialects::graph::{Constant, constant_value};
+use dnnc_dialects::graph::{Constant, Transpose, constant_value};
 use dnnc_dialects::interp::{self, Evaluate};
-use dnnc_dialects::tensor::View;
+use dnnc_dialects::tensor::{Layout, Pack, View};
 use dnnc_ir::{
-    Builder, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Tensor, Use, Value, define_pass, func,
+    Builder, Module, OpId, OpRef, Pass, RegionId, Registry, Result, Scalar, Tensor, Use, Value, define_pass,
+    func,
 };
 use indexmap::IndexSet;
 
@@ -29,7 +30,7 @@ impl Pass for FoldConstants {
             let used = |module: &Module, usage: &Use| module.op(usage.op).operands()[usage.operand];
             uses.retain(|usage| constants.contains(&used(module, usage)));
             // One operand at a time, so that a weight's earlier forms are gone before the next is made. The
-            // largest goes first, since it is held twice for a moment and the others may grow.
+            // largest goes first, since it may be held twice for a moment and the others may grow.
             uses.sort_by_key(|usage| Reverse(module.tensor_type(used(module, usage)).len()));
             for usage in uses {
                 fold(module, registry, used(module, &usage))?;
@@ -97,7 +98,7 @@ pub(crate) fn folded(module: &Module, value: Value) -> Option<&Tensor> {
         module.producer(value).filter(encoded).map_or(value, |view| view.operands()[0]),
     )?;
     let ty = module.tensor_type(value);
-    (data.shape() == dnnc_dialects::tensor::Layout::of(ty).stored_shape(ty.shape())).then_some(data)
+    (data.shape() == Layout::of(ty).stored_shape(ty.shape())).then_some(data)
 }
 
 fn fold(module: &mut Module, registry: &Registry, value: Value) -> Result {
@@ -122,10 +123,8 @@ fn fold(module: &mut Module, registry: &Registry, value: Value) -> Result {
 
 /// Replaces an op whose operands are folded, and drops those that nothing else needs.
 fn evaluate(module: &mut Module, registry: &Registry, id: OpId) -> Result {
+    let data = result_of(module, registry, id)?;
     let op = module.op(id);
-    let operands: Vec<Tensor> =
-        op.operands().iter().filter_map(|&operand| folded(module, operand).cloned()).collect();
-    let data = interp::evaluate(registry, module, id, &operands)?.remove(0);
     let ty = module.tensor_type(op.result()).clone();
     let mut sources: Vec<OpId> =
         op.operands().iter().filter_map(|&operand| module.producer(operand)).map(OpRef::id).collect();
@@ -145,4 +144,29 @@ fn evaluate(module: &mut Module, registry: &Registry, id: OpId) -> Result {
         }
     }
     Ok(())
+}
+
+/// The result of an op whose operands are folded. A constant that the op alone uses may be left without its data.
+fn result_of(module: &mut Module, registry: &Registry, id: OpId) -> Result<Tensor> {
+    let op = module.op(id);
+    let mut operands: Vec<Tensor> =
+        op.operands().iter().filter_map(|&operand| folded(module, operand).cloned()).collect();
+    let Some((constant, layout)) = rearranged_constant(op) else {
+        return Ok(interp::evaluate(registry, module, id, &operands)?.remove(0));
+    };
+    let data = operands.remove(0);
+    let ty = layout.apply_to(module.tensor_type(op.operands()[0]));
+    module.set_operator(constant, Constant::from(Tensor::from(Scalar::zero(data.dtype()))));
+    interp::pack(data, &ty).map_err(|cause| module.op(id).error(cause))
+}
+
+/// The constant whose only use is an op that stores it in another layout, and that layout.
+fn rearranged_constant(op: OpRef<'_>) -> Option<(OpId, Layout)> {
+    let layout = match op.get::<Pack>() {
+        Some(pack) => pack.layout.clone(),
+        None => Layout { order: op.get::<Transpose>()?.order.clone(), blocks: Vec::new() },
+    };
+    let (module, operand) = (op.module(), op.operands()[0]);
+    let constant = module.producer(operand).filter(|op| op.is::<Constant>())?;
+    (module.uses(operand).len() == 1).then_some((constant.id(), layout))
 }

@@ -1,9 +1,9 @@
-//! What a long-lived session holds.
+//! What making and keeping a session takes in memory.
 
 use std::process::Command;
 use std::thread;
 
-use dnnc::{Options, Result, Session};
+use dnnc::{DType, GraphBuilder, Options, Result, Session, Tensor};
 
 use crate::onnx::{FLOAT, constant, input, model, node};
 use crate::{IMAGE, small_cnn, wave};
@@ -25,8 +25,12 @@ fn alone(test: impl FnOnce() -> Result) -> Result {
 }
 
 fn resident_bytes() -> usize {
+    status_bytes("RssAnon:")
+}
+
+fn status_bytes(key: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"));
     kibibytes.unwrap().trim().parse::<usize>().unwrap() << 10
 }
 
@@ -64,6 +68,30 @@ fn variants_share_the_weights_that_they_pack_alike() -> Result {
         (21..37).try_for_each(run)?;
         let copies = resident_bytes().saturating_sub(first) / weight.bytes().len();
         assert!(copies <= 4, "16 more variants hold {copies} more copies of the weight");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_large_weight_is_not_held_twice_to_transpose_and_pack_it() -> Result {
+    const SIDE: usize = 8200;
+    alone(|| {
+        let before = status_bytes("VmHWM:");
+        let model = {
+            let builder = GraphBuilder::new();
+            let count = |out: &mut [f32]| out.iter_mut().zip(0..).for_each(|(x, n)| *x = (n % 65_521) as f32);
+            let weight = builder.constant(Tensor::build(&[SIDE, SIDE], count).unwrap())?;
+            let x = builder.input("x", DType::F32, &[4, SIDE])?;
+            builder.build(&[("y", x.matmul(weight.transpose(&[1, 0])?)?)])?
+        };
+        let session = Session::new(model, &Options::default().threads(1))?;
+        let copies = (status_bytes("VmHWM:") - before) as f64 / (4 * SIDE * SIDE) as f64;
+        assert!(copies < 1.5, "the peak was {copies:.2} times the weight");
+
+        let last_columns = |out: &mut [f32]| (0..4).for_each(|row| out[(row + 1) * SIDE - 1] = 1.0);
+        let y = &session.run(&[("x", &Tensor::build(&[4, SIDE], last_columns).unwrap())])?["y"];
+        let expected = Vec::from_iter((1..=SIDE).map(|row| ((row * SIDE - 1) % 65_521) as f32));
+        assert_eq!(y.as_slice::<f32>().unwrap(), expected.repeat(4));
         Ok(())
     })
 }

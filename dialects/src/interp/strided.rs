@@ -9,6 +9,9 @@ use super::draft::Draft;
 /// The most elements in a piece of a copy that stays in the cache, whatever its strides.
 const TILE: usize = 4096;
 
+/// The bytes of its source that [`drain`] copies at a time.
+const SLAB: usize = 16 << 20;
+
 /// Where the elements of an array are in a flat one.
 #[derive(Clone)]
 pub(super) struct Strides {
@@ -118,6 +121,27 @@ pub(super) fn copy(
         _ => copy_tiles::<u64>,
     };
     copy(&mut axes(shape, [to, from]), [to.start, from.start], &mut target.bytes, source.bytes());
+}
+
+/// Copies an array whose steps are positive out of a tensor that is not read again. Unless the tensor is shared,
+/// its memory is given back as the copy goes through it.
+pub(super) fn drain(
+    shape: &[usize],
+    (mut source, from): (Tensor, &Strides),
+    (target, to): (&mut Draft, &Strides),
+) {
+    let size = source.dtype().size();
+    let outer = (0..shape.len()).filter(|&axis| shape[axis] > 1).max_by_key(|&axis| from.steps[axis]);
+    let Some(outer) = outer else { return copy(shape, (&source, from), (target, to)) };
+    let (mut slab, rows) = (shape.to_vec(), SLAB.div_ceil(size * from.steps[outer].max(1) as usize));
+    for first in (0..shape[outer]).step_by(rows) {
+        slab[outer] = rows.min(shape[outer] - first);
+        let (from, to) = (from.clone().skip(outer, first), to.clone().skip(outer, first));
+        if let Some(storage) = source.storage_mut() {
+            storage.discard_before(from.start as usize * size);
+        }
+        copy(&slab, (&source, &from), (target, &to));
+    }
 }
 
 /// Halves the copy, along the axis that spreads it most in both arrays, until it fits the cache.

@@ -36,7 +36,7 @@ impl Interpret for Kernel {
             });
             let mut values = logical.collect::<Outcome<_>>().map_err(|cause| op.error(cause))?;
             body.run(frame, &mut values)?;
-            let stored = pack(values[0].tensor(), module.tensor_type(op.result()));
+            let stored = pack(values[0].tensor().clone(), module.tensor_type(op.result()));
             frame.set(result, Datum::Tensor(stored.map_err(|cause| op.error(cause))?));
             Ok(())
         }))

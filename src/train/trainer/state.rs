@@ -33,7 +33,7 @@ fn failed(cause: impl std::fmt::Display) -> Diagnostic {
 
 impl Slot {
     fn store(&self, value: Tensor) -> Result<Tensor> {
-        Ok(if self.ty.encoding().is_none() { value } else { pack(&value, &self.ty).map_err(failed)? })
+        Ok(if self.ty.encoding().is_none() { value } else { pack(value, &self.ty).map_err(failed)? })
     }
 }
 

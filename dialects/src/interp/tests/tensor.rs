@@ -1,4 +1,4 @@
-use dnnc_ir::{AffineExpr, DType, TensorType, func};
+use dnnc_ir::{AffineExpr, DType, Tensor, TensorType, func};
 
 use super::{check, check_error, counting, floats, longs, parse, registry};
 use crate::interp::{evaluate, pack, unpack};
@@ -16,12 +16,25 @@ fn packing_agrees_with_the_layout_s_addresses() {
     let (shape, blocks) = ([37, 5, 41], vec![Block { axis: 2, size: 8 }, Block { axis: 0, size: 4 }]);
     let layout = Layout { order: vec![2, 1, 0], blocks };
     let (ty, logical) = (layout.apply_to(&TensorType::new(DType::F32, &shape).unwrap()), counting(&shape));
-    let stored = pack(&logical, &ty).unwrap();
+    let stored = pack(logical.clone(), &ty).unwrap();
     let address = layout.address(&shape, &AffineExpr::dim(0).delinearize(&shape));
     for (position, element) in logical.iter().enumerate() {
         assert_eq!(stored.get(address.evaluate(&[position as i64]) as usize), element);
     }
     assert_eq!(unpack(&stored, &ty).unwrap(), logical);
+}
+
+#[test]
+fn packing_gives_back_no_memory_that_it_has_yet_to_read() {
+    let shape = [2053, 4099];
+    let plain = TensorType::new(DType::I32, &shape).unwrap();
+    let logical =
+        Tensor::build::<i32>(&shape, |out| out.iter_mut().zip(1..).for_each(|(x, n)| *x = n)).unwrap();
+    for blocks in [vec![], vec![Block { axis: 1, size: 48 }, Block { axis: 0, size: 7 }]] {
+        let ty = Layout { order: vec![1, 0], blocks }.apply_to(&plain);
+        let stored = pack(logical.copy().unwrap(), &ty).unwrap();
+        assert_eq!(unpack(&stored, &ty).unwrap(), logical);
+    }
 }
 
 #[test]
