@@ -83,7 +83,7 @@ impl<'c> Emitter<'c> {
             }
             Some(mask) => {
                 let mask = self.and(mask, self.real_lanes(mask.form));
-                self.load_masked(at(address), self.opaque(mask, form.dtype), self.constant(fill, lanes))
+                self.load_masked(at(address), self.load_mask(mask, form.dtype), self.constant(fill, lanes))
             }
         };
         self.cast(value, dtype)
@@ -133,16 +133,28 @@ impl<'c> Emitter<'c> {
         Register::new(call.try_as_basic_value().unwrap_basic(), fill.form)
     }
 
-    /// Hides a computed mask for a load of `dtype` from LLVM's code generator.
+    /// Hides a computed mask for a load of `dtype` where that is needed.
     ///
     /// AVX reads only the sign bit of each lane, so LLVM 22 lets the other bits be anything. But if it then finds a
     /// register's worth of lanes to be constant, it takes each that is not zero for true, and loads them.
+    fn load_mask(&self, mask: Register<'c>, dtype: DType) -> Register<'c> {
+        let is_safe = !self.cpu.has_sign_masks(dtype) || mask.raw.into_vector_value().is_const();
+        if is_safe { mask } else { self.opaque(mask, dtype) }
+    }
+
+    /// Hides the mask for a store of `dtype` where that is needed.
+    ///
+    /// AVX-512 can narrow integers as it stores them. If LLVM 22 finds that such a store has one lane, it writes
+    /// that lane at its full width, over its neighbours.
+    fn store_mask(&self, mask: Register<'c>, dtype: DType) -> Register<'c> {
+        let may_be_narrowed = dtype.size() < 8 && dtype != DType::F32;
+        if may_be_narrowed && self.cpu.has_fast_masked_store(dtype) { self.opaque(mask, dtype) } else { mask }
+    }
+
+    /// The same mask for elements of `dtype`, of which LLVM's code generator knows nothing.
     fn opaque(&self, mask: Register<'c>, dtype: DType) -> Register<'c> {
-        if !self.cpu.has_sign_masks(dtype) || mask.raw.into_vector_value().is_const() {
-            return mask;
-        }
         let (integer, float) =
-            if dtype.size() == 4 { (DType::I32, DType::F32) } else { (DType::I64, DType::F64) };
+            if dtype.size() < 8 { (DType::I32, DType::F32) } else { (DType::I64, DType::F64) };
         let signs = self.bitcast(self.convert(InstructionOpcode::SExt, mask, integer), float);
         self.lt(self.bitcast(self.intrinsic("llvm.arithmetic.fence", &[signs]), integer), 0)
     }
@@ -159,6 +171,7 @@ impl<'c> Emitter<'c> {
     }
 
     fn store_masked(&self, address: PointerValue<'c>, value: Register<'c>, mask: Register<'c>) {
+        let mask = self.store_mask(mask, value.dtype());
         let overloads = [value.raw.get_type(), address.get_type().into()];
         self.call_intrinsic("llvm.masked.store", &overloads, &[value.raw, address.into(), mask.raw]);
     }

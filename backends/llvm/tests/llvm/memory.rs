@@ -77,6 +77,30 @@ fn a_mask_may_be_constant_in_a_whole_register() {
 }
 
 #[test]
+fn one_lane_of_a_narrowed_vector_leaves_its_neighbours_alone() {
+    use DType::*;
+    for (from, to) in [(I64, I32), (I64, I8), (I32, I16), (I16, I8), (F32, BF16), (F32, F16), (I32, Bool)] {
+        let mut kernel = Kernel::new([numbers(to, 40), numbers(from, 32)]);
+        for lanes in [2, 3, 8, 17] {
+            let output = copied(&mut kernel);
+            let body = format!(
+                "%yes = scalar.constant {{value = true}} : i1
+                 %no = scalar.constant {{value = false}} : i1
+                 %mask = loop.vector %yes{rest}
+                 %x = loop.load %in1, %zero {{lanes = {lanes}}}
+                 %sum = scalar.add %x, %x
+                 %narrow = scalar.cast %sum {{to = {to}}}
+                 loop.store {output}, %zero, %narrow, %mask {{offset = 1}}",
+                rest = ", %no".repeat(lanes - 1),
+                to = Type::Scalar(to),
+            );
+            kernel.phase(1, &body);
+        }
+        kernel.check();
+    }
+}
+
+#[test]
 fn a_false_mask_keeps_an_access_from_a_wild_address() {
     for dtype in DTYPES {
         let mut kernel = Kernel::new([numbers(dtype, 16)]);
