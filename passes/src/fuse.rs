@@ -170,11 +170,16 @@ impl Pass for Fuser {
                 |rule: &Rule<Self>| rule.info.name != CHOOSE_LAYOUTS || self.filter.allows(&rule.info);
             let uniform = uniform && LAYOUT_RULES.iter().all(is_offered) && !graph.is_full();
             let mut estimator = Estimator::new(&graph, &*self.target);
-            let selection = graph.select(|site| match site.operator.get() {
-                Some(candidate) if fuser.weights.forbid(candidate) => None,
-                _ if uniform && uniform::strays(&fuser, &graph, site) => None,
-                _ => estimator.cycles(site),
-            })?;
+            let mut select = |uniform: bool| {
+                graph.select(|site| match site.operator.get() {
+                    Some(candidate) if fuser.weights.forbid(candidate) => None,
+                    _ if uniform && uniform::strays(&fuser, &graph, site) => None,
+                    _ => estimator.cycles(site),
+                })
+            };
+            // One layout is only a wish: some op may not be offered in it.
+            let selection =
+                select(uniform).or_else(|error| if uniform { select(false) } else { Err(error) })?;
             let mut names = Names::of(module, body);
             selection.rebuild(module, |b, chosen| emit(b, &graph, &fuser.weights, &chosen, &mut names))?;
             resolve_placement(module, body, &mut names);
