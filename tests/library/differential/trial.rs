@@ -1,9 +1,10 @@
 //! One generated program, compiled one way and checked.
 
 use dnnc::{Model, Options};
+use dnnc_dialects::graph::{Conv, ConvTranspose};
 use dnnc_dialects::interp;
 use dnnc_dialects::tensor::BlockShape;
-use dnnc_ir::{Module, Tensor, Verdict};
+use dnnc_ir::{Module, OpRef, Tensor, Verdict};
 use dnnc_passes::{PipelineOptions, Sparse};
 use fastrand::Rng;
 
@@ -74,8 +75,16 @@ impl Trial {
     }
 
     /// The same on the host, for as much of the program as ONNX can say, and from that form.
-    pub fn run_as_onnx(&self) -> Verdict {
+    pub fn run_as_onnx(&mut self) -> Verdict {
         let program = self.program.restricted(|op, _| spelling::is_spelt(op));
+        // The importer computes these in `f32`, where Winograd's algorithm applies. Their bounds do not allow for it.
+        let is_widened = |op: OpRef<'_>| {
+            (op.is::<Conv>() || op.is::<ConvTranspose>())
+                && op.module().tensor_type(op.result()).dtype().size() < 4
+        };
+        if program.module.walk(program.module.body()).any(is_widened) {
+            self.options.rules.disable_rule.push("winograd".into());
+        }
         let rounding = Rounding::of(self.options.rules.strict_math);
         let expected = Expected::of(&dnnc::registry(), &program.module, &program.inputs, rounding)?;
         let model =
