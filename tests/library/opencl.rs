@@ -10,7 +10,7 @@ use dnnc_passes::PipelineOptions;
 
 use crate::stages::Compiler;
 
-const EDGES: usize = 16;
+const EDGES: usize = 17;
 const PAIRS: usize = EDGES * EDGES;
 /// One of each way in which elements are held.
 const TYPES: [DType; 10] = {
@@ -19,9 +19,9 @@ const TYPES: [DType; 10] = {
 };
 
 fn edges(dtype: DType) -> Vec<Scalar> {
-    let floats = [0.0, -0.0, 1.0, -1.0, 0.5, -0.75, 2.0, 2.5, -3.0, 1e-3, 20.3, -129.0, 3e9, f64::NAN];
+    let floats = [0.0, -0.0, 1.0, -1.0, 0.5, -0.75, 2.0, 2.5, -3.0, 1e-3, 20.3, -95.5, -129.0, 3e9, f64::NAN];
     let width = 8 * dtype.size() as i128;
-    let integers = [0, 1, -1, 2, -2, 3, -3, 7, -100, 255, (1 << 24) + 1, width - 1, width, width + 1];
+    let integers = [0, 1, -1, 2, -2, 3, -3, 7, -100, -128, 255, (1 << 24) + 1, width - 1, width, width + 1];
     let inner = match dtype.is_float() {
         true => floats.map(|value| Scalar::from_f64(dtype, value)),
         false => integers.map(|value| Scalar::from_i128(dtype, value)),

@@ -128,7 +128,8 @@ fn on_floats(function: Function, operands: &[&str]) -> String {
         Max => format!("{x} > {y} || isnan({x}) ? {x} : {y}"),
         Min => format!("{x} < {y} || isnan({x}) ? {x} : {y}"),
         Pow if ["2.0f", "2.0"].contains(&y) => format!("{x} * {x}"),
-        Sigmoid => format!("1 / (1 + exp(-{x}))"),
+        // `exp(-x)` would overflow before the result underflows.
+        Sigmoid => format!("({x} < 0 ? exp(-fabs({x})) : 1) / (1 + exp(-fabs({x})))"),
         Rem => call("fmod"),
         Abs => call("fabs"),
         Round => call("rint"),
