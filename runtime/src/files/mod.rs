@@ -97,11 +97,8 @@ fn decode(bytes: &[u8], needed: Option<&[&str]>) -> io::Result<Contents> {
     }
 }
 
-/// Takes over a file's little-endian data, in which any byte but zero is true.
-fn tensor(dtype: DType, shape: &[usize], mut data: Storage) -> io::Result<Tensor> {
-    if dtype == DType::Bool {
-        data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-    }
+/// Takes over a file's little-endian data.
+fn tensor(dtype: DType, shape: &[usize], data: Storage) -> io::Result<Tensor> {
     Tensor::from_storage(dtype, shape, data).map_err(invalid)
 }
 
