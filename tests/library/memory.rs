@@ -74,7 +74,7 @@ fn variants_share_the_weights_that_they_pack_alike() -> Result {
 
 #[test]
 fn a_large_weight_is_not_held_twice_to_transpose_and_pack_it() -> Result {
-    const SIDE: usize = 8200;
+    const SIDE: usize = 16_400;
     alone(|| {
         let before = status_bytes("VmHWM:");
         let model = {
