@@ -6,6 +6,7 @@ use dnnc_dialects::interp;
 use dnnc_dialects::tensor::BlockShape;
 use dnnc_ir::{Module, OpRef, Tensor, Verdict};
 use dnnc_passes::{PipelineOptions, Sparse};
+use dnnc_runtime::host::has_cpu_feature;
 use fastrand::Rng;
 
 use super::generator::generate;
@@ -18,6 +19,15 @@ use crate::stages::Compiler;
 /// How the errors of a program that indexes out of range or divides by zero read.
 const FAULTS: [&str; 3] = ["out of range for an axis", "division by zero", "divides by zero"];
 
+/// Those whose code runs here. Each has its own way with masks, tails and products.
+fn older_cpus() -> Vec<&'static str> {
+    let runs = |name: &&str| {
+        let cpu = dnnc_llvm::Cpu::named(name).unwrap();
+        cpu.features().iter().all(|feature| has_cpu_feature(feature) == Some(true))
+    };
+    ["x86-64-v3", "x86-64"].into_iter().filter(runs).collect()
+}
+
 /// A program, and how to compile it.
 pub struct Trial {
     pub rng: Rng,
@@ -29,6 +39,8 @@ pub struct Trial {
     /// For the report of a failure: what the passes were aimed at, or else the backend.
     pub notes: String,
     target: &'static str,
+    /// The CPU to compile for, unless it is this one.
+    cpu: Option<&'static str>,
     /// The last form before loops, if that is known to be right.
     kernels: Option<Module>,
 }
@@ -56,7 +68,17 @@ impl Trial {
             rules.disable_rule.retain(|name| name != "sparse");
         }
         let threads = rng.usize(1..=3);
-        Self { rng, program, expected, options, threads, notes: String::new(), target: "host", kernels: None }
+        Self {
+            rng,
+            program,
+            expected,
+            options,
+            threads,
+            notes: String::new(),
+            target: "host",
+            cpu: None,
+            kernels: None,
+        }
     }
 
     /// The same choices for a part of the program.
@@ -70,6 +92,9 @@ impl Trial {
     /// Compiles and runs the program's text as a user would.
     pub fn run_on(&mut self, target: &'static str) -> Verdict {
         self.target = target;
+        if target == "host" && self.rng.bool() {
+            self.cpu = self.rng.choice(older_cpus());
+        }
         let model = Model::from_text(&self.program.module.to_string()).map_err(|error| error.to_string())?;
         self.check(target, self.execute(model, &self.program.inputs))
     }
@@ -97,6 +122,7 @@ impl Trial {
         let rules = &self.options.rules;
         let options = crate::exact(self.target).threads(self.threads).poison(true);
         let options = options.optimize(rules.optimize).strict_math(rules.strict_math).sparse(rules.sparse);
+        let options = self.cpu.into_iter().fold(options, Options::cpu);
         let options = rules.disable_rule.iter().fold(options, Options::disable_rule);
         let options = rules
             .sparsity_threshold
@@ -115,6 +141,7 @@ impl Trial {
         let rules = &self.options.rules;
         let mut flags = vec![format!("--target {} --threads {}", self.target, self.threads)];
         flags.extend((self.target == "sparse-train").then(|| "--device-config f32".into()));
+        flags.extend(self.cpu.map(|cpu| format!("--cpu {cpu}")));
         flags.extend((!rules.optimize).then(|| "-O0".into()));
         flags.extend(rules.strict_math.then(|| "--strict-math".into()));
         flags.extend(rules.disable_rule.iter().map(|name| format!("--disable-rule {name}")));
