@@ -126,6 +126,11 @@ impl Op for For {
     fn regions(&self) -> usize {
         1
     }
+
+    /// It stays even if it holds no work, since its task must have a loop.
+    fn effect(&self) -> Effect {
+        Effect::Write
+    }
 }
 
 define_op! {
