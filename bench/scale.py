@@ -154,9 +154,13 @@ def measure(model: Callable[[Graph, int], Cost], size: int) -> tuple[Cost, int]:
         return model(graph, size), graph.weight_bytes
 
 
+def median_of_three(model: Callable[[Graph, int], Cost], size: int) -> Cost:
+    return sorted((measure(model, size)[0] for _ in range(3)), key=lambda cost: cost.seconds)[1]
+
+
 def grow_nodes() -> None:
     for model in [residual_blocks, attention_layers, elementwise_chain, random_dag, parallel_branches, long_skips]:
-        small, large = (measure(model, nodes)[0] for nodes in (1000, 10_000))
+        small, large = (median_of_three(model, nodes) for nodes in (1000, 10_000))
         print(
             f"{model.__name__:22} 10,000 nodes: {large.seconds:6.1f} s of CPU, {large.peak_bytes >> 20:5} MiB;"
             f" {large.seconds / small.seconds:.1f}× and {large.peak_bytes / small.peak_bytes:.1f}× those of 1,000",

@@ -89,16 +89,19 @@ struct Importer<'g> {
     unrounded: HashMap<Value, Expr<'g>>,
 }
 
+/// A node that has been started, and the values that it has yet to ask for.
+type Waiting = (NodeId, std::vec::IntoIter<ValueId>);
+
 impl<'g> Importer<'g> {
     /// Imports a value. The stack holds a chain of nodes, each waiting for the next.
     fn demand(&mut self, root: ValueId) -> Result<Expr<'g>, ImportError> {
         let program = &self.model.program;
-        let mut stack: Vec<NodeId> = Vec::new();
+        let mut stack: Vec<Waiting> = Vec::new();
         self.start(root, &mut stack)?;
-        while let Some(&id) = stack.last() {
-            let def = &program.nodes[id];
-            let operands: Vec<ValueId> = def.operands.iter().flatten().copied().collect();
-            if self.wait_for(&operands, &mut stack)? {
+        while let Some((id, awaited)) = stack.last_mut() {
+            let def = &program.nodes[*id];
+            if let Some(value) = awaited.next() {
+                self.start(value, &mut stack)?;
                 continue;
             }
             self.emitter.draft.locate(def.location.clone());
@@ -114,7 +117,8 @@ impl<'g> Importer<'g> {
                 Action::Multiple(import) => import(&node).map_err(in_node)?,
                 Action::Branch => {
                     let outputs = taken_branch(&node, def).map_err(in_node)?;
-                    if self.wait_for(outputs, &mut stack)? {
+                    *awaited = self.missing(outputs);
+                    if !awaited.as_slice().is_empty() {
                         continue;
                     }
                     outputs.iter().filter_map(|&output| self.values[output]).collect()
@@ -127,17 +131,16 @@ impl<'g> Importer<'g> {
         Ok(self.values[root].expect("a finished node defines all of its results"))
     }
 
-    /// Starts on the values that are missing, in the file's order, and says whether a node must come first.
-    fn wait_for(&mut self, values: &[ValueId], stack: &mut Vec<NodeId>) -> Result<bool, ImportError> {
+    /// Those of some values that have not been imported, in the file's order.
+    fn missing<'v>(&self, values: impl IntoIterator<Item = &'v ValueId>) -> std::vec::IntoIter<ValueId> {
         let program = &self.model.program;
-        let missing = values.iter().copied().filter(|&value| self.values[value].is_none());
-        match missing.min_by_key(|&value| (program.producer(value).is_none(), program.producer(value))) {
-            Some(first) => self.start(first, stack).map(|()| true),
-            None => Ok(false),
-        }
+        let mut missing =
+            Vec::from_iter(values.into_iter().copied().filter(|&value| self.values[value].is_none()));
+        missing.sort_by_key(|&value| (program.producer(value).is_none(), program.producer(value)));
+        missing.into_iter()
     }
 
-    fn start(&mut self, value: ValueId, stack: &mut Vec<NodeId>) -> Result<(), ImportError> {
+    fn start(&mut self, value: ValueId, stack: &mut Vec<Waiting>) -> Result<(), ImportError> {
         let OnnxModel { program, table, .. } = self.model;
         let name = &program.values[value].name;
         match &program.values[value].source {
@@ -160,7 +163,7 @@ impl<'g> Importer<'g> {
                 if program.refusal(def, table).is_some() {
                     return Err(ImportError::Unsupported(program.refusals(self.roots, table, true)));
                 }
-                stack.push(id);
+                stack.push((id, self.missing(def.operands.iter().flatten())));
             }
         }
         Ok(())
