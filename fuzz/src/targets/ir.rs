@@ -54,12 +54,13 @@ fn check(input: &[u8]) -> bool {
             return false;
         }
     };
-    let text = module.to_string();
-    for options in both_forms() {
-        let printed = Source::new("printed", print(&module, options));
-        assert_eq!(parse(&printed, &REGISTRY).unwrap().to_string(), text);
-    }
+    let (text, printed) = (module.to_string(), both_forms().map(|options| print(&module, options)));
     super::interpret(&module);
     samples::passes("cse,canonicalize").unwrap().run(&mut module, &REGISTRY).unwrap();
+    // Only one module at a time, since the splats of each may take most of the memory that is allowed.
+    drop(module);
+    for printed in printed {
+        assert_eq!(parse(&Source::new("printed", printed), &REGISTRY).unwrap().to_string(), text);
+    }
     true
 }
