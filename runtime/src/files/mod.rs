@@ -11,7 +11,7 @@ mod whole;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use dnnc_tensor::{DType, Storage, Tensor};
+use dnnc_tensor::Tensor;
 
 pub use whole::write_whole;
 
@@ -95,11 +95,6 @@ fn decode(bytes: &[u8], needed: Option<&[&str]>) -> io::Result<Contents> {
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::read(bytes).map(Contents::Named),
         _ => Err(invalid("it is not a .npy, .npz or .safetensors file")),
     }
-}
-
-/// Takes over a file's little-endian data.
-fn tensor(dtype: DType, shape: &[usize], data: Storage) -> io::Result<Tensor> {
-    Tensor::from_storage(dtype, shape, data).map_err(invalid)
 }
 
 fn invalid(cause: impl ToString) -> io::Error {

@@ -58,7 +58,7 @@ pub(super) fn read(source: impl Read, len: u64) -> io::Result<Tensor> {
     if endianness == Endianness::Big {
         data.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
-    let tensor = super::tensor(dtype, &shape, data)?;
+    let tensor = Tensor::from_storage(dtype, &shape, data).map_err(invalid)?;
     if header.order() == Order::Fortran { from_column_major(&tensor) } else { Ok(tensor) }
 }
 

@@ -37,5 +37,5 @@ fn tensor(view: &TensorView<'_>) -> io::Result<Tensor> {
     };
     let mut data = Storage::zeroed(view.data().len()).map_err(invalid)?;
     data.copy_from_slice(view.data());
-    super::tensor(dtype, view.shape(), data)
+    Tensor::from_storage(dtype, view.shape(), data).map_err(invalid)
 }
