@@ -162,6 +162,11 @@ impl Cpu {
         self.has(if dtype.size() >= 4 { "avx512f" } else { "avx512bw" })
     }
 
+    /// Whether this machine can run its code.
+    pub fn runs_here(&self) -> bool {
+        self.features.iter().all(|feature| has_cpu_feature(feature) == Some(true))
+    }
+
     fn has(&self, feature: &str) -> bool {
         self.features.contains(&feature)
     }

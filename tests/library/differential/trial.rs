@@ -6,7 +6,6 @@ use dnnc_dialects::interp;
 use dnnc_dialects::tensor::BlockShape;
 use dnnc_ir::{Module, OpRef, Tensor, Verdict};
 use dnnc_passes::{PipelineOptions, Sparse};
-use dnnc_runtime::host::has_cpu_feature;
 use fastrand::Rng;
 
 use super::generator::generate;
@@ -21,10 +20,7 @@ const FAULTS: [&str; 3] = ["out of range for an axis", "division by zero", "divi
 
 /// Those whose code runs here. Each has its own way with masks, tails and products.
 fn older_cpus() -> Vec<&'static str> {
-    let runs = |name: &&str| {
-        let cpu = dnnc_llvm::Cpu::named(name).unwrap();
-        cpu.features().iter().all(|feature| has_cpu_feature(feature) == Some(true))
-    };
+    let runs = |name: &&str| dnnc_llvm::Cpu::named(name).unwrap().runs_here();
     ["x86-64-v3", "x86-64"].into_iter().filter(runs).collect()
 }
 

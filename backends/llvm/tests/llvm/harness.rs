@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dnnc_ir::text::{self, Source};
 use dnnc_ir::{DType, Module, Registry, Scalar, Tensor, Type};
 use dnnc_llvm::Cpu;
-use dnnc_runtime::host::{HostExecutable, has_cpu_feature};
+use dnnc_runtime::host::HostExecutable;
 use dnnc_runtime::{Executable, RunError, ThreadPool};
 
 pub fn registry() -> Registry {
@@ -23,8 +23,7 @@ pub fn parse(text: &str) -> Module {
 /// This machine's CPU, and the older ones whose code it can run.
 pub fn runnable_cpus() -> Vec<Cpu> {
     let named = ["x86-64-v3", "x86-64"].map(|name| Cpu::named(name).unwrap());
-    let runnable = |cpu: &Cpu| cpu.features().iter().all(|feature| has_cpu_feature(feature) == Some(true));
-    [Cpu::host().unwrap()].into_iter().chain(named.into_iter().filter(runnable)).collect()
+    [Cpu::host().unwrap()].into_iter().chain(named.into_iter().filter(Cpu::runs_here)).collect()
 }
 
 /// CPUs for which code must compile, whether or not this machine can run it.
